@@ -1,0 +1,21 @@
+// Package invalid builds the error that every package returns for a setting
+// that is out of range.
+package invalid
+
+import "fmt"
+
+// FieldError reports a setting with a value that cannot be used.
+type FieldError struct {
+	Field string // with its type, such as "Exponential.Jitter"
+	Value any
+	Want  string // what is allowed, such as "0 to 1"
+}
+
+func (e *FieldError) Error() string {
+	return fmt.Sprintf("%s is %v, want %s", e.Field, e.Value, e.Want)
+}
+
+// Field returns a *FieldError.
+func Field(field string, value any, want string) error {
+	return &FieldError{Field: field, Value: value, Want: want}
+}
