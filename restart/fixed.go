@@ -1,0 +1,50 @@
+package restart
+
+import (
+	"errors"
+	"time"
+
+	"github.com/headrace/headrace/internal/invalid"
+)
+
+// FixedDelay restarts a limited number of times, always after the same delay.
+// Its count never resets.
+type FixedDelay struct {
+	// Attempts is the number of restarts allowed: 0 or more, or [Unlimited].
+	Attempts int
+	// Delay is the wait before each restart: 0 or more.
+	Delay time.Duration
+}
+
+// DefaultFixedDelay restarts once, after a second.
+func DefaultFixedDelay() FixedDelay {
+	return FixedDelay{Attempts: 1, Delay: time.Second}
+}
+
+// Validate implements [Strategy].
+func (s FixedDelay) Validate() error {
+	var errs []error
+	if s.Attempts < 0 {
+		errs = append(errs, invalid.Field("FixedDelay.Attempts", s.Attempts, "0 or more"))
+	}
+	if s.Delay < 0 {
+		errs = append(errs, invalid.Field("FixedDelay.Delay", s.Delay, "0 or more"))
+	}
+	return errors.Join(errs...)
+}
+
+// NewState implements [Strategy].
+func (s FixedDelay) NewState() State { return &fixedState{strategy: s} }
+
+type fixedState struct {
+	strategy FixedDelay
+	failures count
+}
+
+func (s *fixedState) Fail(time.Time) Decision {
+	s.failures++
+	if s.failures.exceeds(s.strategy.Attempts) {
+		return Decision{}
+	}
+	return Decision{Restart: true, Delay: s.strategy.Delay}
+}

@@ -1,0 +1,67 @@
+package restart
+
+import (
+	"errors"
+	"time"
+
+	"github.com/headrace/headrace/internal/invalid"
+)
+
+// FailureRate restarts after a fixed delay until failures come too often.
+//
+// If MaxFailures times Delay reaches Interval, failures that each wait out the
+// delay can never exceed the rate, and the job restarts for ever.
+type FailureRate struct {
+	// MaxFailures is the number of failures allowed within any Interval: 1 or
+	// more, or [Unlimited].
+	MaxFailures int
+	// Interval is the length of the sliding window, both ends included: more than 0.
+	Interval time.Duration
+	// Delay is the wait before each restart: 0 or more.
+	Delay time.Duration
+}
+
+// DefaultFailureRate allows one failure a minute, and restarts after a second.
+func DefaultFailureRate() FailureRate {
+	return FailureRate{MaxFailures: 1, Interval: time.Minute, Delay: time.Second}
+}
+
+// Validate implements [Strategy].
+func (s FailureRate) Validate() error {
+	var errs []error
+	if s.MaxFailures < 1 {
+		errs = append(errs, invalid.Field("FailureRate.MaxFailures", s.MaxFailures, "1 or more"))
+	}
+	if s.Interval <= 0 {
+		errs = append(errs, invalid.Field("FailureRate.Interval", s.Interval, "more than 0"))
+	}
+	if s.Delay < 0 {
+		errs = append(errs, invalid.Field("FailureRate.Delay", s.Delay, "0 or more"))
+	}
+	return errors.Join(errs...)
+}
+
+// NewState implements [Strategy].
+func (s FailureRate) NewState() State {
+	if s.MaxFailures >= Unlimited { // No history is needed.
+		return FixedDelay{Attempts: Unlimited, Delay: s.Delay}.NewState()
+	}
+	return &rateState{strategy: s}
+}
+
+type rateState struct {
+	strategy FailureRate
+	window   []time.Time // oldest first; at most MaxFailures
+}
+
+func (s *rateState) Fail(now time.Time) Decision {
+	start := now.Add(-s.strategy.Interval)
+	for len(s.window) > 0 && s.window[0].Before(start) {
+		s.window = s.window[1:]
+	}
+	if len(s.window) >= s.strategy.MaxFailures {
+		return Decision{}
+	}
+	s.window = append(s.window, now)
+	return Decision{Restart: true, Delay: s.strategy.Delay}
+}

@@ -1,0 +1,104 @@
+package restart
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// An Event describes a restart that [Run] is about to wait for.
+type Event struct {
+	// Attempt is the number of the attempt that failed. The first is 1.
+	Attempt int
+	// Err is its failure.
+	Err error
+	// Delay is the wait before the next attempt.
+	Delay time.Duration
+}
+
+// An Option changes how [Run] works.
+type Option struct{ onRestart func(Event) }
+
+// OnRestart has [Run] call hook, on the calling goroutine, before each wait for a
+// restart. The failure that ends the run is returned, and not passed to hook.
+func OnRestart(hook func(Event)) Option { return Option{onRestart: hook} }
+
+type attemptKey struct{}
+
+// Attempt returns the number of the attempt of [Run] that ctx belongs to,
+// starting at 1. For any other context it returns 0.
+func Attempt(ctx context.Context) int {
+	attempt, _ := ctx.Value(attemptKey{}).(int)
+	return attempt
+}
+
+// Run calls fn until it returns nil, and waits between attempts as the strategy
+// decides. A panic in fn is a failure like any other: a [*PanicError]. Run starts
+// no goroutine, so it stops only as promptly as fn heeds its context.
+//
+// Run returns
+//   - a [*GaveUpError] that wraps the last failure, if the strategy refuses a restart;
+//   - the failure itself, if it is marked [Permanent];
+//   - an error that wraps ctx's error, its cause and the last failure, if ctx ends;
+//   - an error that names the field, without calling fn, if the strategy is invalid.
+func Run(ctx context.Context, strategy Strategy, fn func(context.Context) error, options ...Option) error {
+	if err := validate(strategy); err != nil {
+		return fmt.Errorf("restart: %w", err)
+	}
+	var (
+		failures sequence
+		err      error
+	)
+	for attempt := 1; ctx.Err() == nil; attempt++ {
+		err = Call(context.WithValue(ctx, attemptKey{}, attempt), fn)
+		if err == nil || IsPermanent(err) {
+			return err
+		}
+		if ctx.Err() != nil {
+			break
+		}
+		if failures.state == nil {
+			failures.state = strategy.NewState()
+		}
+		decision := failures.fail(time.Now())
+		if !decision.Restart {
+			return &GaveUpError{Attempt: attempt, Err: err}
+		}
+		for _, option := range options {
+			if option.onRestart != nil {
+				option.onRestart(Event{Attempt: attempt, Err: err, Delay: decision.Delay})
+			}
+		}
+		sleep(ctx, decision.Delay)
+	}
+	return stopped(ctx, err)
+}
+
+func sleep(ctx context.Context, delay time.Duration) {
+	if delay == 0 {
+		return
+	}
+	select {
+	case <-time.After(delay):
+	case <-ctx.Done():
+	}
+}
+
+// stopped joins why ctx ended with the last failure, if any, and says nothing twice.
+func stopped(ctx context.Context, failure error) error {
+	err := ctx.Err()
+	if cause := context.Cause(ctx); errors.Is(cause, err) {
+		err = cause
+	} else {
+		err = fmt.Errorf("%w: %w", err, cause)
+	}
+	switch {
+	case failure == nil || errors.Is(err, failure):
+		return err
+	case errors.Is(failure, err):
+		return failure
+	default:
+		return fmt.Errorf("%w; last failure: %w", err, failure)
+	}
+}
