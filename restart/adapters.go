@@ -3,8 +3,6 @@ package restart
 import (
 	"fmt"
 	"time"
-
-	"github.com/headrace/headrace/internal/invalid"
 )
 
 // BackOff is a strategy with the methods of github.com/cenkalti/backoff's
@@ -62,7 +60,7 @@ func DelayFunc(strategy Strategy) (func(n int) time.Duration, error) {
 		}, nil
 	}
 	if !strategy.NewState().Fail(time.Now()).Restart {
-		return nil, fmt.Errorf("restart: %w", invalid.Field("strategy", fmt.Sprintf("%T%+[1]v", strategy), "one that allows a restart"))
+		return nil, fmt.Errorf("restart: strategy is %T%+[1]v, want one that allows a restart", strategy)
 	}
 	return func(n int) time.Duration { return replay(strategy, min(max(n, 1), maxReplay)) }, nil
 }

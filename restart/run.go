@@ -61,7 +61,8 @@ func Run(ctx context.Context, strategy Strategy, fn func(context.Context) error,
 		if failures.state == nil {
 			failures.state = strategy.NewState()
 		}
-		decision := failures.fail(time.Now())
+		failedAt := time.Now()
+		decision := failures.fail(failedAt)
 		if !decision.Restart {
 			return &GaveUpError{Attempt: attempt, Err: err}
 		}
@@ -70,15 +71,14 @@ func Run(ctx context.Context, strategy Strategy, fn func(context.Context) error,
 				option.onRestart(Event{Attempt: attempt, Err: err, Delay: decision.Delay})
 			}
 		}
-		sleep(ctx, decision.Delay)
+		if decision.Delay > 0 {
+			sleep(ctx, decision.Delay-time.Since(failedAt))
+		}
 	}
 	return stopped(ctx, err)
 }
 
 func sleep(ctx context.Context, delay time.Duration) {
-	if delay == 0 {
-		return
-	}
 	select {
 	case <-time.After(delay):
 	case <-ctx.Done():
