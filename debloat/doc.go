@@ -1,0 +1,2 @@
+// Package debloat decides how much data may be in flight towards a reader.
+package debloat
