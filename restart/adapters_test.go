@@ -33,21 +33,21 @@ func TestDelayFunc(t *testing.T) {
 	numbers := []int{math.MinInt, 0, 1, 2, 3, 4, math.MaxInt}
 	for _, test := range []struct {
 		strategy restart.Strategy
-		seconds  []time.Duration
+		seconds  []float64
 	}{
-		{doubling(restart.Unlimited), []time.Duration{1, 1, 1, 2, 4, 8, 60}},
-		{restart.Merge(doubling(restart.Unlimited)), []time.Duration{1, 1, 1, 2, 4, 8, 60}},
-		{doubling(3), []time.Duration{1, 1, 1, 2, 4, 4, 4}},
-		{restart.Merge(doubling(3)), []time.Duration{1, 1, 1, 2, 4, 4, 4}},
-		{restart.DefaultFixedDelay(), []time.Duration{1, 1, 1, 1, 1, 1, 1}},
-		{restart.DefaultFailureRate(), []time.Duration{1, 1, 1, 1, 1, 1, 1}},
-		{schedule{5 * time.Second, 3 * time.Second}, []time.Duration{5, 5, 5, 3, 3, 3, 3}},
+		{doubling(restart.Unlimited), []float64{1, 1, 1, 2, 4, 8, 60}},
+		{restart.Merge(doubling(restart.Unlimited)), []float64{1, 1, 1, 2, 4, 8, 60}},
+		{doubling(3), []float64{1, 1, 1, 2, 4, 4, 4}},
+		{restart.Merge(doubling(3)), []float64{1, 1, 1, 2, 4, 4, 4}},
+		{restart.DefaultFixedDelay(), []float64{1, 1, 1, 1, 1, 1, 1}},
+		{restart.DefaultFailureRate(), []float64{1, 1, 1, 1, 1, 1, 1}},
+		{schedule{5 * time.Second, 3 * time.Second}, []float64{5, 5, 5, 3, 3, 3, 3}},
 	} {
 		delay, err := restart.DelayFunc(test.strategy)
 		require.NoError(t, err)
 		var callers sync.WaitGroup
 		for i, n := range numbers {
-			callers.Go(func() { assert.Equal(t, test.seconds[i]*time.Second, delay(n), "%+v, failure %d", test.strategy, n) })
+			callers.Go(func() { assert.Equal(t, test.seconds[i], delay(n).Seconds(), "%+v, failure %d", test.strategy, n) })
 		}
 		callers.Wait()
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Unlimited, or any larger number, lifts a limit on attempts or failures.
+// Unlimited lifts a limit on attempts or failures, as does any larger number.
 const Unlimited = math.MaxInt32
 
 // A Strategy is an immutable rule for restarts, safe to share between jobs.

@@ -29,12 +29,12 @@ type recordedFailure struct {
 
 func (f *recordedFailure) UnmarshalJSON(data []byte) error {
 	var (
-		at, delay        time.Duration
+		at, delay        int64
 		fresh, restarted bool
 	)
 	err := json.Unmarshal(data, &[]any{&at, &fresh, &restarted, &delay})
-	f.at = at * time.Millisecond
-	f.decision = restart.Decision{Restart: restarted, Delay: delay * time.Millisecond, Merged: !fresh}
+	f.at = time.Duration(at) * time.Millisecond
+	f.decision = restart.Decision{Restart: restarted, Delay: time.Duration(delay) * time.Millisecond, Merged: !fresh}
 	return err
 }
 
