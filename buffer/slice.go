@@ -1,0 +1,43 @@
+package buffer
+
+import (
+	"bytes"
+	"io"
+)
+
+// A Slice is a read-only view of part of a buffer. It owns one reference, so the
+// segment stays out of its pool until the slice is released too. The buffer's
+// owner may go on appending meanwhile.
+type Slice struct {
+	buffer Buffer
+	data   []byte
+}
+
+// Bytes lends the viewed bytes until Release. They must not be changed.
+func (s Slice) Bytes() []byte {
+	s.buffer.slot()
+	return s.data
+}
+
+// Len returns the number of bytes viewed.
+func (s Slice) Len() int { return len(s.Bytes()) }
+
+// Slice returns a narrower view, which owns a new reference.
+func (s Slice) Slice(from, to int) Slice {
+	data := s.Bytes()[from:to:to]
+	s.buffer.Retain()
+	return Slice{s.buffer, data}
+}
+
+// ReadAt implements [io.ReaderAt].
+func (s Slice) ReadAt(p []byte, offset int64) (int, error) {
+	return bytes.NewReader(s.Bytes()).ReadAt(p, offset)
+}
+
+// WriteTo implements [io.WriterTo]. It consumes nothing.
+func (s Slice) WriteTo(w io.Writer) (int64, error) {
+	return bytes.NewReader(s.Bytes()).WriteTo(w)
+}
+
+// Release drops the slice's reference.
+func (s Slice) Release() { s.buffer.Release() }

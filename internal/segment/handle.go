@@ -1,0 +1,87 @@
+package segment
+
+import "github.com/headrace/headrace/internal/invariants"
+
+const stalePanic = "headrace: buffer used after its last release"
+
+// A Handle names one holding of a slot.
+type Handle struct {
+	slot  *Slot
+	token uint64 // the state word when the holding began
+}
+
+// Slot returns the slot, and panics if the holding has ended.
+func (h Handle) Slot() *Slot {
+	h.check(h.slot.state.Load())
+	return h.slot
+}
+
+func (h Handle) check(state uint64) {
+	if state^h.token >= generation {
+		panic(stalePanic)
+	}
+}
+
+// Retain adds a reference.
+func (h Handle) Retain() {
+	h.update(func(state uint64) uint64 {
+		if state&referenceMask == referenceMask {
+			panic("headrace: too many references to one buffer")
+		}
+		return state + reference
+	})
+}
+
+// Orphan makes the pool forget the memory when the holding ends, so that a
+// goroutine that still uses it can never meet a new owner. The budget is
+// returned as usual.
+func (h Handle) Orphan() {
+	h.update(func(state uint64) uint64 { return state | orphaned | watched })
+}
+
+// Park ends a watched holding that has one reference, without calling Home.
+func (h Handle) Park() *Slot {
+	h.slot.state.Add(generation - reference)
+	return h.slot
+}
+
+func (h Handle) update(change func(uint64) uint64) {
+	for {
+		state := h.slot.state.Load()
+		h.check(state)
+		if h.slot.state.CompareAndSwap(state, change(state)) {
+			return
+		}
+	}
+}
+
+// Release drops a reference.
+func (h Handle) Release() {
+	// The CAS succeeds only if nothing has changed since an unwatched take.
+	if invariants.Enabled || h.token&watched != 0 || !h.slot.state.CompareAndSwap(h.token, h.token+generation-reference) {
+		h.releaseSlow()
+	}
+}
+
+func (h Handle) releaseSlow() {
+	s := h.slot
+	for {
+		state := s.state.Load()
+		h.check(state)
+		if state&referenceMask > reference {
+			if s.state.CompareAndSwap(state, state-reference) {
+				return
+			}
+			continue
+		}
+		if invariants.Enabled && state&orphaned == 0 {
+			poison(s.Data[:cap(s.Data)])
+		}
+		if s.state.CompareAndSwap(state, (state+generation-reference)&^orphaned) {
+			if state&watched != 0 {
+				s.home.Recycle(s, state&orphaned != 0)
+			}
+			return
+		}
+	}
+}

@@ -1,0 +1,96 @@
+package pool
+
+import (
+	"math"
+	"math/bits"
+	"time"
+
+	"github.com/headrace/headrace/internal/invalid"
+	"github.com/headrace/headrace/overdraft"
+)
+
+// Unlimited stands for "no limit" wherever a number of buffers is a limit.
+const Unlimited = math.MaxInt32
+
+const (
+	minSegmentSize = 64
+	maxSegmentSize = 1 << 30
+)
+
+// Config sets up a [Global].
+type Config struct {
+	// Memory is the budget in bytes, rounded down to whole segments.
+	Memory int64
+	// SegmentSize is the size of every buffer: a power of two from 64 B to 1 GiB.
+	SegmentSize int
+	// RequestTimeout bounds the wait for required buffers that other pools still hold.
+	RequestTimeout time.Duration
+}
+
+// DefaultConfig returns a budget of 64 MiB in 32 KiB segments, with a request
+// timeout of 30 s.
+func DefaultConfig() Config {
+	return Config{Memory: 64 << 20, SegmentSize: 32 << 10, RequestTimeout: 30 * time.Second}
+}
+
+func (c Config) validate() error {
+	switch {
+	case c.SegmentSize < minSegmentSize || c.SegmentSize > maxSegmentSize || bits.OnesCount(uint(c.SegmentSize)) != 1:
+		return invalid.Field("pool.Config.SegmentSize", c.SegmentSize, "a power of two from 64 B to 1 GiB")
+	case c.Memory < int64(c.SegmentSize) || c.Memory/int64(c.SegmentSize) > Unlimited:
+		return invalid.Field("pool.Config.Memory", c.Memory, "the size of 1 to 2147483647 segments")
+	case c.RequestTimeout < 0:
+		return invalid.Field("pool.Config.RequestTimeout", c.RequestTimeout, "0 or more")
+	}
+	return nil
+}
+
+// A Share is a pool's claim on the budget, in buffers.
+type Share struct {
+	// Required buffers are guaranteed. At least 1.
+	Required int
+	// Max is the size that the pool reaches when the budget has enough to spare.
+	Max int
+}
+
+func (s Share) validate() error {
+	switch {
+	case s.Required < 1:
+		return invalid.Field("pool.Share.Required", s.Required, "1 or more")
+	case s.Max < s.Required:
+		return invalid.Field("pool.Share.Max", s.Max, "at least Required")
+	}
+	return nil
+}
+
+// LocalConfig sets up a [Local].
+type LocalConfig struct {
+	Share
+	// Overdraft is the number of buffers that may be borrowed past the pool's size.
+	Overdraft int
+	// Subpartitions is the number of accounts that GetFor can charge.
+	Subpartitions int
+	// MaxPerSubpartition is the number of buffers at which one subpartition makes
+	// the pool unavailable. It never refuses a request.
+	MaxPerSubpartition int
+	// Notify, if set, is called whenever a refused request or a false IsAvailable
+	// may have a new answer, for owners that wait for other things as well. It
+	// runs on any goroutine, with no lock of the pool held, and must not block.
+	Notify func()
+}
+
+// DefaultLocalConfig returns a pool of the given share, with an overdraft of 5
+// and a cap of 10 buffers per subpartition.
+func DefaultLocalConfig(share Share) LocalConfig {
+	return LocalConfig{Share: share, Overdraft: overdraft.DefaultLimit, MaxPerSubpartition: 10}
+}
+
+func (c LocalConfig) validate() error {
+	switch {
+	case c.Subpartitions < 0 || c.Subpartitions > maxChannels:
+		return invalid.Field("pool.LocalConfig.Subpartitions", c.Subpartitions, "0 to 16777216")
+	case c.Subpartitions > 0 && c.MaxPerSubpartition < 1:
+		return invalid.Field("pool.LocalConfig.MaxPerSubpartition", c.MaxPerSubpartition, "1 or more")
+	}
+	return c.Share.validate()
+}

@@ -1,0 +1,14 @@
+// Package pool shares a fixed memory budget between tasks.
+//
+// A [Global] is the budget: a number of equal segments, allocated on first use.
+// A [Local] pool draws on it for one task's input or output. Its required share
+// is guaranteed; its optional share is cut from what no pool requires, and is
+// recomputed whenever a pool is created, closed or resized. Past its size a pool
+// may borrow a few buffers on overdraft, which it repays first.
+//
+// Getting and releasing a buffer take no lock and allocate nothing. A lock is
+// taken only when a segment moves between a local pool and the budget.
+//
+// Unlike sync.Pool, a Local is bounded, can be waited on, and catches a double
+// release. Use sync.Pool for scratch memory that needs no bound.
+package pool
