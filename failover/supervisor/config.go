@@ -1,0 +1,62 @@
+package supervisor
+
+import (
+	"errors"
+	"time"
+
+	"github.com/headrace/headrace/failover"
+	"github.com/headrace/headrace/internal/invalid"
+	"github.com/headrace/headrace/restart"
+)
+
+// Config says how a job recovers. Start from [DefaultConfig].
+type Config struct {
+	// Strategy decides whether and when to restart. Whichever it is, failures
+	// that come while a restart is pending join it and cost no further attempt.
+	Strategy restart.Strategy
+	// Planner decides what to restart.
+	Planner failover.Planner
+	// BudgetPerRegion gives each region its own attempts and back-off, and
+	// failures reported from outside theirs. Otherwise the job has one budget.
+	BudgetPerRegion bool
+	// Grace is how long a cancelled region may take to stop and be torn down
+	// before the job ends with a [*StuckError]. It must be positive.
+	Grace time.Duration
+	// CauseWait is the longest that a secondary error waits for its root cause.
+	// Nothing is cancelled meanwhile, because the errors that cancellation
+	// provokes could be taken for that cause.
+	CauseWait time.Duration
+	// OnEvent, if not nil, is called with one event at a time on the goroutine
+	// of [Job.Run]. Recovery waits for it. It may call the job's other methods.
+	OnEvent func(Event)
+}
+
+// DefaultConfig restarts regions under [restart.DefaultExponential], with 30
+// seconds of grace and a second to wait for a root cause.
+func DefaultConfig() Config {
+	return Config{
+		Strategy:  restart.DefaultExponential(),
+		Planner:   failover.Regional{},
+		Grace:     30 * time.Second,
+		CauseWait: time.Second,
+	}
+}
+
+func (c Config) validate() error {
+	var errs []error
+	if c.Strategy == nil {
+		errs = append(errs, invalid.Field("Config.Strategy", nil, "one such as restart.None{}"))
+	} else {
+		errs = append(errs, c.Strategy.Validate())
+	}
+	if c.Planner == nil {
+		errs = append(errs, invalid.Field("Config.Planner", nil, "one such as failover.Regional{}"))
+	}
+	if c.Grace <= 0 {
+		errs = append(errs, invalid.Field("Config.Grace", c.Grace, "more than 0"))
+	}
+	if c.CauseWait < 0 {
+		errs = append(errs, invalid.Field("Config.CauseWait", c.CauseWait, "0 or more"))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,84 @@
+package supervisor
+
+import (
+	"context"
+	"sync"
+
+	"github.com/headrace/headrace/failover"
+)
+
+// Task is the work of one attempt of one task. It returns nil once its output
+// is complete, and must return soon after ctx ends; [context.Cause] says why.
+type Task func(ctx context.Context, attempt Attempt) error
+
+// Tasks holds the function that each operator's tasks run, by operator name.
+// Operators with no task in the region at hand may be present or absent.
+type Tasks map[string]Task
+
+// SetUp is the [SetUp] of a job whose tasks share nothing.
+func (t Tasks) SetUp(context.Context, *RegionAttempt) (Tasks, error) { return t, nil }
+
+// SetUp prepares one attempt of a region and returns its tasks, which reach
+// what they share by closing over it. Different regions are set up concurrently.
+// An error or panic is a failure of the region. The context is the tasks' own,
+// and ends before the tear-down at the latest.
+type SetUp func(ctx context.Context, region *RegionAttempt) (Tasks, error)
+
+// RegionAttempt is one attempt of a region, as its [SetUp] sees it.
+type RegionAttempt struct {
+	Region failover.Region
+	// Number counts the region's attempts, from 1.
+	Number int
+
+	graph *failover.Graph
+
+	mu       sync.Mutex
+	deferred []func() error
+	links    map[failover.Edge][]failover.Link // made by the first call of Wire
+}
+
+// Defer adds a step to the attempt's tear-down, which runs when the set-up has
+// failed or every task has returned, and ends before the next attempt begins.
+// All steps run, the last added first. An error or panic in one is a failure of
+// the region.
+func (r *RegionAttempt) Defer(step func() error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.deferred = append(r.deferred, step)
+}
+
+func (r *RegionAttempt) popDeferred() (step func() error, ok bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	last := len(r.deferred) - 1
+	if last < 0 {
+		return nil, false
+	}
+	step, r.deferred[last], r.deferred = r.deferred[last], nil, r.deferred[:last]
+	return step, true
+}
+
+// Attempt is one attempt of a task.
+type Attempt struct {
+	Operator string
+	// Index is the task's place in its operator, from 0.
+	Index int
+	// Number counts the attempts of the task's region, from 1.
+	Number int
+
+	region *attempt
+	task   failover.Task
+}
+
+// AwaitInputs waits until the task's blocking inputs are complete, or ctx ends.
+//
+// Few tasks need it: those that have both a blocking input from inside their
+// own region and an input of another kind. Such a task starts with its region,
+// because the blocking input may be unable to complete until the other is read.
+// For every other task, blocking inputs are complete when it starts.
+func (a Attempt) AwaitInputs(ctx context.Context) error {
+	if a.region == nil {
+		return nil
+	}
+	return a.region.awaitInputs(ctx, a.task)
+}

@@ -1,0 +1,69 @@
+package supervisor
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/headrace/headrace/failover"
+	"github.com/headrace/headrace/restart"
+)
+
+// Wire makes the channels for the part of a pipelined edge that lies in a region.
+//
+// It calls connect for each [failover.Link] there: once for an all-to-all edge,
+// and once for each lane of a pointwise one. connect must join every producer
+// to every consumer, and return a writer for each producer and a reader for each
+// consumer. Wire returns them by [Attempt.Index], and the tear-down closes them,
+// even if a task has done so. The maps are empty if the edge lies elsewhere.
+func Wire[W, R io.Closer](
+	region *RegionAttempt, edge failover.Edge, connect func(producers, consumers int) ([]W, []R, error),
+) (writers map[int]W, readers map[int]R, err error) {
+	links, err := region.pipelinedLinks(edge)
+	if err != nil {
+		return nil, nil, restart.Permanent(err)
+	}
+	writers, readers = map[int]W{}, map[int]R{}
+	for _, link := range links {
+		w, r, err := connect(link.Producers.Len, link.Consumers.Len)
+		if err != nil {
+			return nil, nil, fmt.Errorf("wiring edge %d: %w", edge, err)
+		}
+		adopt(region, writers, link.Producers, w)
+		adopt(region, readers, link.Consumers, r)
+		if len(w) != link.Producers.Len || len(r) != link.Consumers.Len {
+			return nil, nil, restart.Permanent(fmt.Errorf("wiring edge %d: got %d writers and %d readers, want %d and %d",
+				edge, len(w), len(r), link.Producers.Len, link.Consumers.Len))
+		}
+	}
+	return writers, readers, nil
+}
+
+func adopt[C io.Closer](region *RegionAttempt, byIndex map[int]C, tasks failover.Span, ends []C) {
+	for i, end := range ends {
+		byIndex[tasks.Index+i] = end
+		region.Defer(func() error { return end.Close() })
+	}
+}
+
+func (r *RegionAttempt) pipelinedLinks(edge failover.Edge) ([]failover.Link, error) {
+	_, first, err := locate(r.graph, failover.Partition{Edge: edge})
+	if err != nil {
+		return nil, err
+	}
+	if first.Exchange != failover.Pipelined {
+		return nil, fmt.Errorf("wiring edge %d: it is %v, want pipelined", edge, first.Exchange)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.links == nil {
+		r.links = map[failover.Edge][]failover.Link{}
+		for t := range r.graph.Tasks(r.Region) {
+			for link := range r.graph.Outputs(t) {
+				if link.Producers.First == t {
+					r.links[link.Edge] = append(r.links[link.Edge], link)
+				}
+			}
+		}
+	}
+	return r.links[edge], nil
+}
