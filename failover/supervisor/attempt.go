@@ -45,7 +45,15 @@ var errGoexit = errors.New("runtime.Goexit was called")
 func (a *attempt) call(fn func(context.Context) error, done func(error)) {
 	err := errGoexit
 	defer func() { done(err) }()
-	err = restart.Call(a.ctx, fn)
+	err = restart.Call(a.ctx, func(ctx context.Context) error {
+		err := fn(ctx)
+		if err != nil {
+			// The methods of a nil pointer returned as an error may panic. Have
+			// them do so here, where that is a failure, and not on the loop.
+			_, _, _ = lostIn(err), isSecondary(err), errors.Is(err, context.Canceled)
+		}
+		return err
+	})
 }
 
 func (a *attempt) run() {

@@ -3,6 +3,7 @@ package supervisor_test
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"runtime"
 	"testing"
 	"time"
@@ -128,4 +129,26 @@ func TestUnknownLostPartitionIsAnError(t *testing.T) {
 		assert.ErrorContains(t, s.run(), `operator "a" has no task 7`)
 		assert.ErrorContains(t, s.job.Lose(failover.Partition{Edge: 3}), "no edge 3")
 	})
+}
+
+func TestSymptomCostsNothingOnceItsCauseIsKnown(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script) {
+		s.pair(1, 1, failover.Pipelined)
+		s.does["b0#1"] = work(sec, brokenChannel{})
+		s.does["a0#1"] = work(1500*ms, errBoom)
+		require.NoError(t, s.run())
+		s.started("a0 b0", 0, 2500*ms)
+		assert.Equal(t, []string{"a[0]: boom"}, s.failures())
+	})
+}
+
+func TestNilPointerAsAnErrorIsAFailure(t *testing.T) {
+	for _, err := range []error{(*fs.PathError)(nil), (*supervisor.LostError)(nil), (*notSecondary)(nil)} {
+		scripted(t, func(t *testing.T, s *script) {
+			s.Operator("a", 1)
+			s.does["a0#1"] = work(sec, err)
+			require.NoError(t, s.run())
+			s.started("a0", 0, 2*sec)
+		})
+	}
 }

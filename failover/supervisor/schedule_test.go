@@ -3,6 +3,7 @@ package supervisor_test
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -96,5 +97,21 @@ func TestRegionOnBothSidesOfALinkWaitsForTheOutsideOnly(t *testing.T) {
 		s.started("x0 x1", 10*sec)
 		s.started("s1 y1", 20*sec)
 		s.started("x2", 30*sec)
+	})
+}
+
+func TestSetUpThatEndsAsItIsCancelledStartsNoConsumer(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script) {
+		s.pair(1, 1, failover.HybridFull)
+		s.setUp = func(*supervisor.RegionAttempt) error { return ignore(sec, nil)(t.Context()) }
+		s.at[900*ms] = func() { s.job.Fail(errBoom) }
+		s.config.OnEvent = func(e supervisor.Event) {
+			if _, ok := e.(supervisor.Failed); ok {
+				time.Sleep(200 * ms) // the set-up returns before the failure is acted on
+			}
+		}
+		require.NoError(t, s.run())
+		s.started("a0", sec, 3100*ms)
+		s.started("b0", 4100*ms)
 	})
 }

@@ -114,3 +114,13 @@ func TestEverythingStuckIsNamed(t *testing.T) {
 		s.started("a0")
 	})
 }
+
+func TestPermanentErrorIsReportedThoughTheJobIsStopping(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script) {
+		s.Operator("a", 1)
+		s.does["a0#1"] = linger(sec, restart.Permanent(errBoom))
+		ctx, stop := context.WithTimeout(t.Context(), sec)
+		defer stop()
+		assert.EqualError(t, s.runUntil(ctx), "context deadline exceeded; then a[0]: boom")
+	})
+}
