@@ -24,7 +24,8 @@ type Config struct {
 	// Samples is the length, in periods, of the moving average.
 	Samples int
 	// ThresholdPercent is how far the average must move for the limit to
-	// follow at once. At 0 or below, the limit follows every move.
+	// follow; Adaptive follows sooner if the rate is steady enough to tell.
+	// At 0 or below, the limit follows every move.
 	ThresholdPercent int
 	// MinBufferSize is the smallest buffer size to answer, in bytes.
 	MinBufferSize int
