@@ -1,0 +1,69 @@
+package exchange
+
+import (
+	"time"
+
+	"github.com/headrace/headrace/debloat"
+	"github.com/headrace/headrace/internal/channel"
+	"github.com/headrace/headrace/internal/invalid"
+	"github.com/headrace/headrace/pool"
+)
+
+// NeverFlush as a Config.FlushTimeout hands a segment over only when it is full,
+// or on Flush, a barrier or Finish.
+const NeverFlush time.Duration = -1
+
+// Config sets up writers and gates. Start from [DefaultConfig].
+type Config struct {
+	// Buffers sizes each writer's pool, and each gate's for its remote channels.
+	Buffers pool.Sizing
+	// MaxBuffersPerChannel is the backlog of one channel at which its writer
+	// waits. The buffer being filled counts, so 1 acts as 2.
+	MaxBuffersPerChannel int
+	// Overdraft is the number of buffers that a writer may borrow to finish the
+	// record at hand.
+	Overdraft int
+	// FlushTimeout is the longest that a record waits for its segment to fill.
+	// With 0 every record is handed over at once. See also [NeverFlush].
+	FlushTimeout time.Duration
+	// MaxRecordSize is the size of the largest record, in bytes, under 512 MiB.
+	// A record larger than a segment is put together outside the budget.
+	MaxRecordSize int
+	// MaxSnapshotSize bounds the bytes that a gate copies for one unaligned
+	// checkpoint. Past it the checkpoint is aborted.
+	MaxSnapshotSize int64
+	// Debloat limits the data in flight to a time. The gate's settings count; a
+	// writer uses its own only until it hears from the gate.
+	Debloat debloat.Config
+}
+
+// DefaultConfig returns the settings for streaming: 2 buffers per channel and 8
+// floating, at most 10 for one channel, an overdraft of 5, a flush timeout of
+// 100 ms, records of up to 64 MiB, snapshots of up to 1 GiB, and no debloating.
+func DefaultConfig() Config {
+	local := pool.DefaultLocalConfig(pool.Share{})
+	return Config{
+		Buffers:              pool.DefaultSizing(),
+		MaxBuffersPerChannel: local.MaxPerSubpartition,
+		Overdraft:            local.Overdraft,
+		FlushTimeout:         100 * time.Millisecond,
+		MaxRecordSize:        64 << 20,
+		MaxSnapshotSize:      1 << 30,
+		Debloat:              debloat.DefaultConfig(),
+	}
+}
+
+// validate checks what no pool or debloater will.
+func (c Config) validate() error {
+	switch {
+	case c.MaxBuffersPerChannel < 1:
+		return invalid.Field("exchange.Config.MaxBuffersPerChannel", c.MaxBuffersPerChannel, "1 or more")
+	case c.FlushTimeout < 0 && c.FlushTimeout != NeverFlush:
+		return invalid.Field("exchange.Config.FlushTimeout", c.FlushTimeout, "0 or more, or NeverFlush")
+	case c.MaxRecordSize < 1 || c.MaxRecordSize > channel.MaxPayload:
+		return invalid.Field("exchange.Config.MaxRecordSize", c.MaxRecordSize, "at least 1 and under 512 MiB")
+	case c.MaxSnapshotSize < 0:
+		return invalid.Field("exchange.Config.MaxSnapshotSize", c.MaxSnapshotSize, "0 or more")
+	}
+	return nil
+}

@@ -1,0 +1,148 @@
+package exchange
+
+import (
+	"encoding/binary"
+	"time"
+
+	"github.com/headrace/headrace/buffer"
+	"github.com/headrace/headrace/internal/channel"
+)
+
+// A cursor is a writer's place in the segment that it is filling for one target,
+// or for all. The cursor for all and those for single targets are never open at
+// the same time, which keeps each channel in order.
+type cursor struct {
+	// Only the owner's goroutine changes these.
+	data    []byte
+	pos     int
+	end     int // a frame that ends by here needs no lock; 0 if no segment is open
+	records uint32
+	tail    channel.Tail
+
+	// These are guarded by Writer.mu.
+	buffer    buffer.Buffer // a reference of the writer's own, or zero
+	unflushed bool
+
+	account int
+	queues  []*channel.Queue
+}
+
+func (c *cursor) isOpen() bool { return c.buffer != buffer.Buffer{} }
+
+// fits reports whether a payload of n bytes can be written without a lock.
+func (c *cursor) fits(n int) bool { return n <= c.end-c.pos-channel.HeaderSize }
+
+func (c *cursor) put(payload []byte, flags channel.Flags) {
+	frame := c.data[c.pos:]
+	binary.LittleEndian.PutUint32(frame, channel.Header(len(payload), flags))
+	c.pos += channel.HeaderSize + copy(frame[channel.HeaderSize:], payload)
+}
+
+func (c *cursor) publish() (alerted bool) { return c.tail.Publish(c.pos, c.records) }
+
+func (w *Writer) cursor(target int) *cursor {
+	switch {
+	case uint(target) < uint(len(w.cursors)):
+		return &w.cursors[target]
+	case target == All:
+		return &w.all
+	}
+	return nil
+}
+
+// The rest of this file runs under Writer.mu.
+
+func (w *Writer) openCursors(yield func(*cursor) bool) {
+	if w.all.isOpen() {
+		yield(&w.all)
+		return
+	}
+	for i := range w.cursors {
+		if c := &w.cursors[i]; c.isOpen() && !yield(c) {
+			return
+		}
+	}
+}
+
+// open starts a segment, and takes b.
+func (w *Writer) open(c *cursor, b buffer.Buffer) {
+	c.buffer, c.data, c.pos, c.records = b, b.Bytes()[:w.segmentSize], 0, 0
+	c.tail.Reset()
+	for _, q := range c.queues {
+		b.Retain()
+		q.Open(b, &c.tail)
+	}
+}
+
+// seal hands the open segment over, if there is one.
+func (w *Writer) seal(c *cursor) {
+	if !c.isOpen() {
+		return
+	}
+	c.data, c.pos, c.end = nil, 0, 0
+	w.release(c) // first, so that the segment is free as soon as it is read
+	for _, q := range c.queues {
+		q.Seal()
+	}
+}
+
+func (w *Writer) sealAll() (sealed bool) {
+	for c := range w.openCursors {
+		w.seal(c)
+		sealed = true
+	}
+	return sealed
+}
+
+func (w *Writer) release(c *cursor) {
+	w.records += int64(c.tail.Records())
+	w.bytes += int64(c.tail.Len())
+	c.buffer.Release()
+	c.buffer = buffer.Buffer{}
+}
+
+// flush hands over what is published. The alert makes the next record start a
+// new timeout.
+func (w *Writer) flush(c *cursor) {
+	if w.config.FlushTimeout > 0 {
+		c.tail.Alert()
+	}
+	for _, q := range c.queues {
+		q.Flush()
+	}
+}
+
+// scheduleFlush sees to it that a record just published is flushed in time. The
+// timer runs only while something is unflushed.
+func (w *Writer) scheduleFlush(c *cursor) {
+	switch timeout := w.config.FlushTimeout; {
+	case timeout == 0:
+		w.flush(c)
+	case timeout > 0 && !c.unflushed:
+		c.unflushed = true
+		if w.unflushed = append(w.unflushed, c); len(w.unflushed) > 1 {
+			return
+		}
+		if w.flushTimer == nil {
+			w.flushTimer = time.AfterFunc(timeout, w.Flush)
+		} else {
+			w.flushTimer.Reset(timeout)
+		}
+	}
+}
+
+// Flush hands every record written so far to its reader.
+func (w *Writer) Flush() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.config.FlushTimeout == NeverFlush {
+		for c := range w.openCursors {
+			w.flush(c)
+		}
+	}
+	for _, c := range w.unflushed {
+		c.unflushed = false
+		w.flush(c)
+	}
+	w.unflushed = w.unflushed[:0]
+}

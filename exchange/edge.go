@@ -1,0 +1,161 @@
+package exchange
+
+import (
+	"errors"
+	"math"
+
+	"github.com/headrace/headrace/internal/invalid"
+	"github.com/headrace/headrace/pool"
+)
+
+// An Edge is the shape of the channels between two operators.
+type Edge struct {
+	producers, consumers int
+	pointwise            bool
+	ends                 ends
+}
+
+type ends int
+
+const (
+	bothEnds ends = iota
+	sendingEnd
+	receivingEnd
+)
+
+// AllToAll joins every producer to every consumer. Target j of any writer is
+// gate j, and channel i of any gate is writer i.
+func AllToAll(producers, consumers int) Edge { return Edge{producers: producers, consumers: consumers} }
+
+// Pointwise joins each task to a run of neighbours on the larger side. Consumer
+// c reads producers c*p/q up to but excluding (c+1)*p/q, and at least the first.
+func Pointwise(producers, consumers int) Edge {
+	return Edge{producers: producers, consumers: consumers, pointwise: true}
+}
+
+// Sending returns, for [MemoryFor], the edge as seen by a process that has only its producers.
+func (e Edge) Sending() Edge { e.ends = sendingEnd; return e }
+
+// Receiving returns, for [MemoryFor], the edge as seen by a process that has only its consumers.
+func (e Edge) Receiving() Edge { e.ends = receivingEnd; return e }
+
+func (e Edge) validate() error {
+	switch {
+	case e.producers < 1:
+		return invalid.Field("the edge's number of producers", e.producers, "1 or more")
+	case e.consumers < 1:
+		return invalid.Field("the edge's number of consumers", e.consumers, "1 or more")
+	}
+	return nil
+}
+
+// sources returns the range of producers that a consumer reads.
+func (e Edge) sources(consumer int) (from, to int) {
+	if !e.pointwise {
+		return 0, e.producers
+	}
+	at := func(c int) int { return int(int64(c) * int64(e.producers) / int64(e.consumers)) }
+	return at(consumer), max(at(consumer)+1, at(consumer+1))
+}
+
+// targets returns the number of consumers that read a producer.
+func (e Edge) targets(producer int) int {
+	if !e.pointwise {
+		return e.consumers
+	}
+	first := func(p int) int64 {
+		return (int64(p)*int64(e.consumers) + int64(e.producers) - 1) / int64(e.producers)
+	}
+	return int(max(1, first(producer+1)-first(producer)))
+}
+
+// Memory is the part of a budget that some edges need, in bytes.
+type Memory struct {
+	// Required is the least with which they start and make progress.
+	Required int64
+	// Full gives every pool its optional buffers too. Overdraft comes on top.
+	Full int64
+}
+
+// MemoryFor returns what a set of edges needs, before any of it is set up.
+func MemoryFor(segmentSize int, config Config, edges ...Edge) (Memory, error) {
+	var buffers Memory
+	for _, e := range edges {
+		if err := e.validate(); err != nil {
+			return Memory{}, err
+		}
+		tasks, shareOf := e.producers, func(p int) (pool.Share, error) { return config.Buffers.Output(e.targets(p)) }
+		if e.ends == receivingEnd {
+			tasks, shareOf = e.consumers, func(c int) (pool.Share, error) {
+				from, to := e.sources(c)
+				share, err := config.Buffers.Gate(to - from)
+				return share.Share, err
+			}
+		}
+		for task := range tasks {
+			share, err := shareOf(task)
+			if err != nil {
+				return Memory{}, err
+			}
+			buffers.Required += int64(share.Required)
+			buffers.Full += int64(share.Max)
+		}
+	}
+	return Memory{buffers.Required * int64(segmentSize), buffers.Full * int64(segmentSize)}, nil
+}
+
+// Connect makes the writers and gates of an edge in one process. The caller
+// closes each. If the budget is short, the [*pool.ShortageError] gives the need
+// of the whole edge.
+func Connect(budget *pool.Global, edge Edge, config Config) (_ []*Writer, _ []*Gate, err error) {
+	if edge.ends != bothEnds {
+		return nil, nil, errors.New("an edge with one end in another process needs package remote")
+	}
+	buffers, err := MemoryFor(1, config, edge)
+	if err != nil {
+		return nil, nil, err
+	}
+	var writers []*Writer
+	var gates []*Gate
+	defer func() {
+		if err == nil {
+			return
+		}
+		shortage, short := errors.AsType[*pool.ShortageError](err)
+		for _, w := range writers {
+			w.Fail(err)
+			if short {
+				shortage.Free += w.share.Required
+			}
+		}
+		for _, g := range gates {
+			g.Fail(err)
+		}
+		if short {
+			shortage.Needed = int(min(buffers.Required, math.MaxInt))
+		}
+	}()
+
+	for producer := range edge.producers {
+		w, err := NewWriter(budget, edge.targets(producer), config)
+		if err != nil {
+			return nil, nil, err
+		}
+		writers = append(writers, w)
+	}
+	attached := make([]int, edge.producers)
+	var channels []*Channel
+	for consumer := range edge.consumers {
+		channels = channels[:0]
+		for producer, to := edge.sources(consumer); producer < to; producer++ {
+			channels = append(channels, writers[producer].Channel(attached[producer]))
+			attached[producer]++
+		}
+		g, err := NewGate(budget, channels, config)
+		if err != nil {
+			return nil, nil, err
+		}
+		gates = append(gates, g)
+	}
+	return writers, gates, nil
+}

@@ -1,0 +1,49 @@
+package exchange
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/headrace/headrace/internal/channel"
+)
+
+var (
+	// ErrClosed reports the use of a writer or gate that has been closed or finished.
+	// Inside a [PeerError], it says that the other side closed before the end of the stream.
+	ErrClosed = errors.New("closed")
+	// ErrWouldBlock is what TryWrite and TryRead return where Write and Read would wait.
+	ErrWouldBlock = errors.New("would block")
+	// ErrRecordTooLarge reports a record over Config.MaxRecordSize, or one that
+	// TryWrite can never hold at once.
+	ErrRecordTooLarge = errors.New("record is too large")
+	// ErrAborted reports a snapshot whose checkpoint will not complete.
+	ErrAborted = channel.ErrSkipped
+	// ErrBadSnapshot reports a snapshot that is damaged, cut short, or made for something else.
+	ErrBadSnapshot = errors.New("bad snapshot")
+)
+
+// A PeerError reports that the other end of a channel failed or closed early.
+type PeerError struct {
+	// Side is "writer" or "reader".
+	Side string
+	// Cause is what that side gave to Fail, or ErrClosed. From another process,
+	// only its text arrives.
+	Cause error
+}
+
+func (e *PeerError) Error() string {
+	return fmt.Sprintf("the channel's %s went away: %v", e.Side, e.Cause)
+}
+
+func (e *PeerError) Unwrap() error { return e.Cause }
+
+// Secondary tells a supervisor that this is a symptom of a failure elsewhere.
+func (e *PeerError) Secondary() bool { return true }
+
+// failureCause returns the error to keep for a cause given to Fail.
+func failureCause(cause error) error { return channel.NotEOF(cmp.Or(cause, ErrClosed)) }
+
+func tooLarge(size, limit int) error {
+	return fmt.Errorf("%w: %d bytes, and Config.MaxRecordSize is %d", ErrRecordTooLarge, size, limit)
+}

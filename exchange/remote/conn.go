@@ -1,0 +1,189 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"go.uber.org/atomic"
+
+	"github.com/headrace/headrace/internal/channel"
+	"github.com/headrace/headrace/internal/fifo"
+	"github.com/headrace/headrace/internal/signal"
+	"github.com/headrace/headrace/pool"
+)
+
+// goodbyeTimeout bounds the wait for a peer to take our last words.
+const goodbyeTimeout = time.Second
+
+// A Conn carries channels over one net.Conn, with one goroutine that sends and
+// one that receives. Its methods are safe for concurrent use.
+type Conn struct {
+	bytesSent, bytesReceived atomic.Int64 // first, for 32-bit alignment
+
+	conn         net.Conn
+	segmentSize  int
+	config, peer Config
+
+	// speakers have frames to send. Each keeps only its latest state, so a peer
+	// that does not read makes nothing pile up.
+	speakers fifo.Roster[speaker]
+	wake     chan struct{}
+	farewell farewell
+	watchdog watchdog
+	hangUp   func() // closes conn and stops the sender, once
+	hungUp   atomic.Bool
+	running  atomic.Int32
+	done     chan struct{}
+
+	mu        sync.Mutex
+	err       error
+	lastWords *time.Timer
+	offers    map[Name]*pairing // by stream
+	sending   map[uint32]*outgoing
+	receiving map[uint32]*incoming
+	nextID    uint32
+	abandoned int // pairings that only remember a reader's failure
+}
+
+// Open shakes hands over conn and starts to serve it. It takes conn, and closes
+// it if it fails. The context bounds only the handshake. Both ends must have
+// budgets of the same segment size.
+func Open(ctx context.Context, conn net.Conn, budget *pool.Global, config Config) (*Conn, error) {
+	c := &Conn{
+		conn: conn, segmentSize: budget.SegmentSize(), config: config,
+		wake: make(chan struct{}, 1), done: make(chan struct{}),
+		offers: map[Name]*pairing{}, sending: map[uint32]*outgoing{}, receiving: map[uint32]*incoming{},
+	}
+	err := config.validate()
+	if err == nil {
+		c.peer, err = handshake(ctx, conn, c.segmentSize, config)
+	}
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	c.hangUp = sync.OnceFunc(func() {
+		c.hungUp.Store(true)
+		signal.Nudge(c.wake)
+		conn.Close()
+	})
+	c.farewell.turn.Member = &c.farewell
+	c.watchdog.start(c)
+	c.running.Store(2)
+	go c.run(c.send)
+	go c.run(newReceiver(c).receive)
+	return c, nil
+}
+
+func (c *Conn) run(loop func() error) {
+	c.end(loop())
+	if c.running.Dec() > 0 {
+		return
+	}
+	c.hangUp()
+	c.watchdog.stop()
+	c.mu.Lock()
+	if c.lastWords != nil {
+		c.lastWords.Stop()
+	}
+	c.mu.Unlock()
+	close(c.done)
+}
+
+// end ends the connection for a cause, or does nothing for nil.
+func (c *Conn) end(cause error) {
+	switch {
+	case cause == nil:
+	case errors.Is(cause, ErrProtocol):
+		c.sayGoodbye(cause, clip(cause.Error()))
+	default:
+		c.failChannels(cause)
+		c.hangUp()
+	}
+}
+
+// sayGoodbye sends what the channels have left to say, and then why it ends.
+func (c *Conn) sayGoodbye(cause error, complaint string) {
+	if !c.failChannels(cause) {
+		return
+	}
+	c.mu.Lock()
+	c.lastWords = time.AfterFunc(goodbyeTimeout, c.hangUp)
+	c.mu.Unlock()
+	c.farewell.complaint = complaint
+	c.speak(&c.farewell.turn)
+}
+
+// failChannels records the first cause, and reports whether this was it.
+func (c *Conn) failChannels(cause error) bool {
+	c.mu.Lock()
+	if c.err != nil {
+		c.mu.Unlock()
+		return false
+	}
+	c.err = &ConnError{channel.NotEOF(cause)}
+	var queues []*channel.Queue
+	for _, p := range c.offers {
+		if p.queue != nil {
+			queues = append(queues, p.queue)
+		}
+	}
+	for _, in := range c.receiving {
+		if !in.ended.Load() { // a stream that has arrived whole can still be read
+			queues = append(queues, in.inlet.Queue)
+		}
+	}
+	c.mu.Unlock()
+	for _, q := range queues {
+		q.Terminate(c.err)
+	}
+	return true
+}
+
+func (c *Conn) speak(turn *fifo.Turn[speaker]) {
+	if c.speakers.Push(turn) {
+		signal.Nudge(c.wake)
+	}
+}
+
+// Close fails the channels that are not complete, tells the peer, and closes the
+// net.Conn. It waits for the peer at most a second, and returns nil. To lose
+// nothing, call [exchange.Writer.Wait] first.
+func (c *Conn) Close() error {
+	c.sayGoodbye(ErrClosed, "")
+	<-c.done
+	return nil
+}
+
+// Done returns a channel that is closed once the connection has ended.
+func (c *Conn) Done() <-chan struct{} { return c.done }
+
+// Err returns nil while the connection works, and then a [*ConnError].
+func (c *Conn) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err
+}
+
+// Stats is a snapshot of a connection.
+type Stats struct {
+	// BytesSent and BytesReceived count all that followed the handshake.
+	BytesSent, BytesReceived int64
+	// Sending and Receiving count the channels that the peer and this end have
+	// requested and not yet closed.
+	Sending, Receiving int
+}
+
+// Stats returns a snapshot.
+func (c *Conn) Stats() Stats {
+	stats := Stats{BytesSent: c.bytesSent.Load(), BytesReceived: c.bytesReceived.Load()}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err == nil {
+		stats.Sending, stats.Receiving = len(c.sending), len(c.receiving)
+	}
+	return stats
+}

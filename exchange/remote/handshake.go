@@ -1,0 +1,71 @@
+package remote
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"net"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/headrace/headrace/internal/channel"
+)
+
+const version = 1
+
+var magic = [4]byte{'H', 'D', 'R', 'C'}
+
+// hello has this size, and its first two fields, in every version.
+type hello struct {
+	Magic         [4]byte
+	Version       uint32
+	SegmentSize   uint32
+	MaxChannels   uint32
+	TimeoutMillis uint32
+}
+
+func (h hello) config() Config {
+	return Config{Timeout: time.Duration(h.TimeoutMillis) * time.Millisecond, MaxChannels: int(int32(h.MaxChannels))}
+}
+
+// handshake returns the peer's settings.
+func handshake(ctx context.Context, conn net.Conn, segmentSize int, config Config) (Config, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, config.Timeout, fmt.Errorf("%w: no hello within %v", ErrTimeout, config.Timeout))
+	defer cancel()
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+
+	ours := hello{magic, version, uint32(segmentSize), uint32(config.MaxChannels), uint32(config.Timeout.Milliseconds())}
+	var theirs hello
+	var writing errgroup.Group // an unbuffered connection needs both directions at once
+	writing.Go(func() error { return binary.Write(conn, le, ours) })
+	err := binary.Read(conn, le, &theirs)
+	if err == nil && theirs.Magic != magic {
+		err = fmt.Errorf("the peer is not Headrace: it began with %q", theirs.Magic[:])
+	}
+	if err != nil {
+		conn.Close()
+	}
+	if writeErr := writing.Wait(); err == nil {
+		err = writeErr
+	}
+	if !stop() {
+		err = context.Cause(ctx)
+	}
+
+	switch {
+	case err != nil:
+	case theirs.Version != ours.Version:
+		err = fmt.Errorf("protocol version is %d here and %d at the peer", ours.Version, theirs.Version)
+	case theirs.SegmentSize != ours.SegmentSize:
+		err = fmt.Errorf("segment size is %d here and %d at the peer", ours.SegmentSize, theirs.SegmentSize)
+	default:
+		if err = theirs.config().validate(); err != nil {
+			err = fmt.Errorf("the peer's %w", err)
+		}
+	}
+	if err != nil {
+		return Config{}, fmt.Errorf("%w: %w", ErrHandshake, channel.NotEOF(err))
+	}
+	return theirs.config(), nil
+}

@@ -1,0 +1,117 @@
+package exchange
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"math"
+
+	"github.com/headrace/headrace/internal/channel"
+)
+
+// The format is described in docs/formats.md. Saved snapshots must keep opening.
+const snapshotVersion = 1
+
+var snapshotMagic = [4]byte{'H', 'R', 'S', 'N'}
+
+type side uint16
+
+const (
+	writerSide side = iota + 1
+	gateSide
+)
+
+func (s side) String() string {
+	if s == writerSide {
+		return "writer"
+	}
+	return "gate"
+}
+
+type snapshotHeader struct {
+	Magic    [4]byte
+	Version  uint16
+	Side     side
+	ID       uint64
+	Channels uint32
+}
+
+func (s *Snapshot) encode(w io.Writer) error {
+	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
+	buffered := bufio.NewWriter(w) // keeps the first error for Flush
+	out := io.MultiWriter(sum, buffered)
+	_ = binary.Write(out, binary.LittleEndian, snapshotHeader{snapshotMagic, snapshotVersion, s.side, s.id, uint32(s.count)})
+	for i := range s.count {
+		var frames []byte
+		if s.channels != nil {
+			frames = s.channels[i]
+		}
+		_ = binary.Write(out, binary.LittleEndian, uint64(len(frames)))
+		_, _ = out.Write(frames)
+	}
+	_ = binary.Write(buffered, binary.LittleEndian, sum.Sum32())
+	return buffered.Flush()
+}
+
+// decodeSnapshot reads no further than the snapshot's end, and allocates only for bytes that are there.
+func decodeSnapshot(r io.Reader, side side, count int) ([][]byte, error) {
+	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
+	in := io.TeeReader(r, sum)
+	var header snapshotHeader
+	switch err := binary.Read(in, binary.LittleEndian, &header); {
+	case err != nil:
+		return nil, snapshotReadError(err)
+	case header.Magic != snapshotMagic:
+		return nil, badSnapshot("it does not start with %q", snapshotMagic[:])
+	case header.Version != snapshotVersion:
+		return nil, badSnapshot("it has version %d, and this build reads %d", header.Version, snapshotVersion)
+	case header.Side != side:
+		return nil, badSnapshot("it was not saved by a %v", side)
+	case int64(header.Channels) != int64(count):
+		return nil, badSnapshot("it has %d channels, and this %v has %d", header.Channels, side, count)
+	}
+
+	channels := make([][]byte, count)
+	for i := range channels {
+		var length uint64
+		if err := binary.Read(in, binary.LittleEndian, &length); err != nil {
+			return nil, snapshotReadError(err)
+		}
+		if length == 0 {
+			continue
+		}
+		var frames bytes.Buffer
+		if _, err := io.CopyN(&frames, in, int64(min(length, math.MaxInt64))); err != nil {
+			return nil, snapshotReadError(err)
+		}
+		channels[i] = frames.Bytes()
+	}
+	var stored uint32
+	if err := binary.Read(r, binary.LittleEndian, &stored); err != nil {
+		return nil, snapshotReadError(err)
+	}
+	if stored != sum.Sum32() {
+		return nil, badSnapshot("its checksum is wrong")
+	}
+	for i, frames := range channels {
+		for len(frames) > 0 {
+			payload, _, err := channel.CutFrame(frames)
+			if err != nil {
+				return nil, badSnapshot("channel %d: %v", i, err)
+			}
+			frames = frames[channel.HeaderSize+len(payload):]
+		}
+	}
+	return channels, nil
+}
+
+func snapshotReadError(err error) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return badSnapshot("it is cut short")
+	}
+	return fmt.Errorf("reading a snapshot: %w", err)
+}
