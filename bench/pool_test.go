@@ -36,6 +36,7 @@ var poolImpls = []struct {
 	// open returns a pool whose buffers, of segmentSize bytes, are all allocated and free.
 	open func(b *testing.B, capacity int) poolLoops
 }{
+	{"headrace", openHeadracePool},
 	{"syncpool", openSyncPool},
 	{"mutex", openMutexPool},
 	{"chan", openChanPool},

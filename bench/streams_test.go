@@ -22,11 +22,15 @@ type recordImpl struct {
 }
 
 var localImpls = []recordImpl{
+	{"headrace", headrace{}.open},
+	{"headrace-batch", headrace{batch: true}.open},
 	{"chan-record", openChanRecord},
 	{"chunks", openChunks},
 }
 
 var tcpImpls = []recordImpl{
+	{"headrace", headrace{link: tcpLink}.open},
+	{"headrace-w32", headrace{link: tcpLink, tune: credits(32)}.open},
 	{"grpc-record", openGRPCRecord},
 	{"grpc-batch", openGRPCBatch},
 	{"yamux", openYamux},
@@ -35,6 +39,7 @@ var tcpImpls = []recordImpl{
 }
 
 var tcp64Impls = []recordImpl{
+	{"headrace", headrace{link: tcpLink}.open},
 	{"grpc-tuned", openGRPCTuned},
 }
 
