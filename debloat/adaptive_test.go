@@ -77,9 +77,9 @@ func TestMixedPeriodStaysOutOfTheAverage(t *testing.T) {
 	for _, factor := range []float64{0.01, 0.1, 0.5, 2, 10} {
 		for _, share := range []float64{0.05, 0.5, 0.93} {
 			sizer := newSizer(t, 4, func(c *debloat.Config) { c.ThresholdPercent = 0 })
-			repeat(sizer, 30, busyAt(1e8, 4))
-			sizer.Update(busyAt(1e8*(1-share+share*factor), 4))
-			require.InEpsilon(t, 0.93e8*factor, repeat(sizer, 3, busyAt(1e8*factor, 4)).Bytes(), 0.02, "%g, %g", factor, share)
+			repeat(sizer, 30, busyAt(1e10, 4))
+			sizer.Update(busyAt(1e10*(1-share+share*factor), 4))
+			require.InEpsilon(t, 0.93e10*factor, repeat(sizer, 3, busyAt(1e10*factor, 4)).Bytes(), 0.001, "%g, %g", factor, share)
 		}
 	}
 }
@@ -207,4 +207,39 @@ func TestAHandfulOfUnevenRecordsAveragesOut(t *testing.T) {
 		}
 		require.LessOrEqual(t, g.changes, 10)
 	}
+}
+
+// shaken returns a sizer that has seen 1 GB/s, off by amount to each side in turn.
+func shaken(t *testing.T, amount float64, adjust ...func(*debloat.Config)) debloat.Sizer {
+	t.Helper()
+	sizer := newSizer(t, 4, adjust...)
+	for range 40 {
+		sizer.Update(busyAt(1e9*(1+amount), 4))
+		sizer.Update(busyAt(1e9*(1-amount), 4))
+	}
+	return sizer
+}
+
+func TestWildSamplesDoNotHideBigSteps(t *testing.T) {
+	require.InEpsilon(t, 0.93e9/100, repeat(shaken(t, 0.9), 4, busyAt(1e9/100, 4)).Bytes(), 0.01)
+	require.InEpsilon(t, 0.93e9*10, repeat(shaken(t, 0.9), 4, busyAt(1e9*10, 4)).Bytes(), 0.01)
+
+	sizer := shaken(t, 0.25)
+	repeat(sizer, 2, busyAt(1e8, 4))
+	require.InEpsilon(t, 0.93e7, sizer.Update(busyAt(1e7, 4)).Bytes(), 0.01, "a second step on the heels of the first")
+}
+
+func TestLoneOutlierLeavesNoTrace(t *testing.T) {
+	for _, factor := range []float64{0.01, 0.5, 2.5, 100} {
+		sizer := newSizer(t, 4, func(c *debloat.Config) { c.ThresholdPercent = 0 })
+		want := repeat(sizer, 30, busyAt(1e9, 4))
+		sizer.Update(busyAt(1e9*factor, 4))
+		require.Equal(t, want, sizer.Update(busyAt(1e9, 4)), factor)
+	}
+}
+
+func TestUnluckyStartOfALevelIsAveragedAway(t *testing.T) {
+	sizer := shaken(t, 0.25, func(c *debloat.Config) { c.ThresholdPercent = 0 })
+	repeat(sizer, 3, busyAt(1.4e7, 4))
+	require.InEpsilon(t, 0.93*1.2e7, repeat(sizer, 2, busyAt(1e7, 4)).Bytes(), 0.01)
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/headrace/headrace/debloat"
 )
 
 const slowRate = 1e5
@@ -166,4 +168,55 @@ func TestLoneSpikeIntoAnIdleGateIsForgotten(t *testing.T) {
 		lull(g)
 		require.True(t, g.onTarget(slowRate), "%s: delay is %.2f targets", name, g.delay(slowRate))
 	}
+}
+
+func TestPatternIsForgottenOverALull(t *testing.T) {
+	sizer := newSizer(t, 4)
+	for range 5 {
+		repeat(sizer, 8, busyAt(1e7, 4))
+		sizer.Update(busyAt(91e7, 4))
+		sizer.Update(busyAt(1e7, 4))
+	}
+	require.InEpsilon(t, 0.93e8, sizer.Limit().Bytes(), 0.01)
+	sizer.Update(debloat.Sample{Elapsed: time.Minute})
+	require.InEpsilon(t, 0.93e7, sizer.Update(busyAt(1e7, 4)).Bytes(), 0.01)
+}
+
+func TestAverageFollowsAChangingPattern(t *testing.T) {
+	g, weaker := slowGate(t, 1), pattern{9, 1, 45}
+	pattern{9, 1, 91}.run(g, 20)
+	weaker.run(g, 8)
+	require.True(t, g.onTarget(weaker.average()), "delay is %.2f targets", g.delay(weaker.average()))
+}
+
+func TestBurstsAreNoticedAfterALongDrift(t *testing.T) {
+	g, p := newGate(t, 1), pattern{8, 2, 10}
+	for rate := 100 * slowRate; rate > slowRate; rate *= 0.98 {
+		g.read(1, rate)
+	}
+	p.run(g, 3)
+	require.True(t, g.onTarget(p.average()), "delay is %.2f targets", g.delay(p.average()))
+}
+
+func TestRecurringStallsAreSizedForTheirAverage(t *testing.T) {
+	sizer := newSizer(t, 4)
+	for range 2 {
+		repeat(sizer, 9, busyAt(1e9, 4))
+		sizer.Update(busyAt(1e8, 4))
+	}
+	average := sizer.Update(earlyAt(1e9, 0.4))
+	require.InEpsilon(t, 0.93*0.91e9, average.Bytes(), 0.01)
+
+	repeat(sizer, 8, busyAt(1e9, 4))
+	require.Equal(t, average, sizer.Update(busyAt(1e6, 4)), "a stall that happens to fill a sample")
+}
+
+func TestShortSamplesAreNotStalls(t *testing.T) {
+	sizer := newSizer(t, 4)
+	for range 5 {
+		repeat(sizer, 3, busyAt(1e9, 4))
+		sizer.Update(earlyAt(1e9, 0.1))
+	}
+	sizer.Update(busyAt(1e9, 4))
+	require.InEpsilon(t, 0.93e8, sizer.Update(busyAt(1e8, 4)).Bytes(), 0.01)
 }

@@ -8,7 +8,9 @@
 // queue of your own:
 //
 //  1. Tell a [Meter] what the reader reads, and when it finds nothing to read.
-//  2. After each [Config.Period], pass the meter's [Sample] to a [Sizer] from [New].
+//  2. Once [Config.Period] has passed since the last sample, pass the meter's
+//     next [Sample] to a [Sizer] from [New]. A sample taken sooner, as a
+//     ticker's can be, never lowers [Adaptive]'s limit.
 //  3. Hold writers to the [Limit] that it answers.
 //
 // If records are large, take the sample just before counting one, so that its

@@ -133,3 +133,57 @@ func TestEarlySamplesRampWithoutOvershoot(t *testing.T) {
 	require.Equal(t, after, sizer.Update(debloat.Sample{Elapsed: period}).Bytes(), "an idle period takes nothing back")
 	require.InEpsilon(t, 0.93e8, sizer.Update(busyAt(1e8, 4)).Bytes(), 0.01, "a busy one does")
 }
+
+// partlyIdle is a period in which a reader of the given speed gets only flow.
+func partlyIdle(flow, speed float64) debloat.Sample {
+	sample := busyAt(flow, 4)
+	sample.Busy = timeFor(sample.Bytes, speed)
+	return sample
+}
+
+// earlyAt is a sample that is cut short after part of a period.
+func earlyAt(rate, part float64) debloat.Sample {
+	sample := busyAt(rate*part, 4)
+	sample.Elapsed = timeFor(sample.Bytes, rate)
+	sample.Busy = sample.Elapsed
+	return sample
+}
+
+func TestEarlySampleStopsAtTheReadersSpeed(t *testing.T) {
+	require.InEpsilon(t, 0.93e9, newSizer(t, 4).Update(earlyAt(1e9, 0.99)).Bytes(), 0.001)
+}
+
+func TestSpeedWithoutFlowDoesNotGrowANoisyGate(t *testing.T) {
+	sizer := shaken(t, 0.15)
+	want := sizer.Limit()
+	require.Equal(t, want, repeat(sizer, 100, partlyIdle(0.7e9, 1.3e9)))
+}
+
+func TestFlowGrowsANoisyGateByTheSecondSample(t *testing.T) {
+	require.InEpsilon(t, 0.93*1.25*1.2e9, repeat(shaken(t, 0.15), 2, partlyIdle(1.2e9, 1e12)).Bytes(), 0.001)
+}
+
+func TestRaiseIsKeptWhileTheFlowBearsItOut(t *testing.T) {
+	sizer := newSizer(t, 4)
+	want := sizer.Update(earlyAt(1e10, 0.1))
+	for range 100 {
+		require.Equal(t, want, sizer.Update(partlyIdle(0.9e9, 1e10)))
+	}
+	require.Equal(t, want, sizer.Update(debloat.Sample{Elapsed: time.Hour}))
+}
+
+func TestOnlyALongLullUndoesOnlyARaise(t *testing.T) {
+	lull := debloat.Sample{Elapsed: period}
+	sizer := newSizer(t, 4)
+	settled := repeat(sizer, 20, busyAt(1e8, 4))
+	repeat(sizer, 100, lull)
+
+	raised := sizer.Update(partlyIdle(1e9, 1e12))
+	require.Greater(t, raised.Bytes(), 10*settled.Bytes())
+	require.Equal(t, raised, repeat(sizer, 20, lull))
+	require.Equal(t, settled, repeat(sizer, 10, lull))
+
+	sizer.Update(busyAt(1e6, 4))
+	repeat(sizer, 100, lull)
+	require.InEpsilon(t, 0.93*0.4e8, sizer.Update(busyAt(0.4e8, 4)).Bytes(), 0.01, "the drop still stands")
+}

@@ -112,6 +112,8 @@ func (l *level) extendRun(sample span) {
 	}
 	if r.agreeing == settlingSamples {
 		l.settled, l.run = r.latest, run{}
+	} else if !r.believed && r.length > 1 && r.all.time >= l.settled.time {
+		l.endRun() // a young average is as likely to be off as the run
 	}
 }
 
@@ -126,7 +128,7 @@ func (l *level) isStep(sample span) bool {
 
 // endRun returns a run to the average if it was only noise.
 func (l *level) endRun() {
-	if !l.run.believed && math.Abs(l.offset(l.run.all)) <= l.noise.reach() {
+	if math.Abs(l.offset(l.run.all)) <= l.noise.reach() {
 		l.settle(l.run.all)
 	}
 	l.run = run{}

@@ -35,9 +35,9 @@ func TestMeterStartsAtFirstUse(t *testing.T) {
 
 func TestMeterCountsShortBusySpells(t *testing.T) {
 	var meter debloat.Meter
-	for i := range time.Duration(4) {
-		meter.Add(at(i*time.Millisecond), 1000)
-		meter.Pause(at(i*time.Millisecond + 125*time.Microsecond))
+	for _, start := range []time.Duration{0, time.Millisecond, 2 * time.Millisecond, 3 * time.Millisecond} {
+		meter.Add(at(start), 1000)
+		meter.Pause(at(start + 125*time.Microsecond))
 	}
 	require.Equal(t, debloat.Sample{Bytes: 4000, Busy: 500 * time.Microsecond, Elapsed: time.Second, Throughput: 8_000_000},
 		meter.Sample(at(time.Second)))
