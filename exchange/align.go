@@ -233,5 +233,5 @@ func (g *Gate) noticeAborted(id uint64) {
 
 func (g *Gate) notice(call func() error) {
 	g.aligner.notices = append(g.aligner.notices, call)
-	g.attention.Store(true) // in case a handler's error ends the read first
+	g.attention.Store(1) // in case a handler's error ends the read first
 }

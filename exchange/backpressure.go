@@ -107,11 +107,15 @@ func (w *Writer) allowance(c *cursor, need int) channel.Allowance {
 		if tightest.Err != nil {
 			break
 		}
+		target := c.account%len(w.queues) + i
+		if !q.Constrained() && w.segments[target] == w.share.Max {
+			continue
+		}
 		a := q.Allow(need)
 		tightest.Window, tightest.BufferSize = min(tightest.Window, a.Window), min(tightest.BufferSize, a.BufferSize)
 		tightest.Room, tightest.Open, tightest.Err = min(tightest.Room, a.Room), tightest.Open && a.Open, a.Err
 		if a.Err == nil {
-			w.fitPool(c.account%len(w.queues)+i, a.Limit)
+			w.fitPool(target, a.Limit)
 		}
 	}
 	if tightest.Err != nil {
@@ -143,7 +147,6 @@ func (w *Writer) fittedShare() pool.Share {
 // nextSegment seals c's segment and opens another. Overdraft serves only a
 // record that has begun, or a task that was told that the writer is available.
 func (w *Writer) nextSegment(r request, c *cursor, begun bool) error {
-	w.seal(c)
 	for {
 		if begun || r.wait && w.mayOverdraw || w.pool.IsAvailableFor(c.account) {
 			b, err := w.pool.TryGetFor(c.account)
@@ -155,6 +158,7 @@ func (w *Writer) nextSegment(r request, c *cursor, begun bool) error {
 				return err
 			}
 		}
+		w.seal(c)
 		if err := w.block(r); err != nil {
 			return err
 		}

@@ -13,29 +13,33 @@ import (
 // the same time, which keeps each channel in order.
 type cursor struct {
 	// Only the owner's goroutine changes these.
-	data    []byte
+	data    []byte // nil if no segment is open; changed under Writer.mu
 	pos     int
 	end     int // a frame that ends by here needs no lock; 0 if no segment is open
 	records uint32
 	tail    channel.Tail
 
-	// These are guarded by Writer.mu.
-	buffer    buffer.Buffer // a reference of the writer's own, or zero
+	// This is guarded by Writer.mu.
 	unflushed bool
 
 	account int
 	queues  []*channel.Queue
 }
 
-func (c *cursor) isOpen() bool { return c.buffer != buffer.Buffer{} }
+func (c *cursor) isOpen() bool { return c.data != nil }
 
 // fits reports whether a payload of n bytes can be written without a lock.
 func (c *cursor) fits(n int) bool { return n <= c.end-c.pos-channel.HeaderSize }
 
 func (c *cursor) put(payload []byte, flags channel.Flags) {
-	frame := c.data[c.pos:]
+	pos := c.pos
+	c.pos += channel.HeaderSize + len(payload)
+	putFrame(c.data[pos:c.pos], payload, flags)
+}
+
+func putFrame(frame, payload []byte, flags channel.Flags) {
 	binary.LittleEndian.PutUint32(frame, channel.Header(len(payload), flags))
-	c.pos += channel.HeaderSize + copy(frame[channel.HeaderSize:], payload)
+	copy(frame[channel.HeaderSize:], payload)
 }
 
 func (c *cursor) publish() (alerted bool) { return c.tail.Publish(c.pos, c.records) }
@@ -64,12 +68,16 @@ func (w *Writer) openCursors(yield func(*cursor) bool) {
 	}
 }
 
-// open starts a segment, and takes b.
+// open hands the open segment over, if there is one, and starts another. It takes b.
 func (w *Writer) open(c *cursor, b buffer.Buffer) {
-	c.buffer, c.data, c.pos, c.records = b, b.Bytes()[:w.segmentSize], 0, 0
-	c.tail.Reset()
-	for _, q := range c.queues {
+	if len(c.queues) > 1 {
+		w.seal(c) // every queue must be done with the tail before one resets it
+	}
+	w.startOver(c, b.Bytes()[:w.segmentSize])
+	for range c.queues[1:] {
 		b.Retain()
+	}
+	for _, q := range c.queues {
 		q.Open(b, &c.tail)
 	}
 }
@@ -79,8 +87,7 @@ func (w *Writer) seal(c *cursor) {
 	if !c.isOpen() {
 		return
 	}
-	c.data, c.pos, c.end = nil, 0, 0
-	w.release(c) // first, so that the segment is free as soon as it is read
+	w.startOver(c, nil)
 	for _, q := range c.queues {
 		q.Seal()
 	}
@@ -94,11 +101,10 @@ func (w *Writer) sealAll() (sealed bool) {
 	return sealed
 }
 
-func (w *Writer) release(c *cursor) {
-	w.records += int64(c.tail.Records())
-	w.bytes += int64(c.tail.Len())
-	c.buffer.Release()
-	c.buffer = buffer.Buffer{}
+func (w *Writer) startOver(c *cursor, data []byte) {
+	w.records += int64(c.records)
+	w.bytes += int64(c.pos)
+	c.data, c.pos, c.end, c.records = data, 0, 0, 0
 }
 
 // flush hands over what is published. The alert makes the next record start a

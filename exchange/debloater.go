@@ -89,7 +89,7 @@ func (d *debloater) beginTurn() int {
 
 func (d *debloater) askToSample() {
 	d.due.Store(true)
-	d.gate.attention.Store(true)
+	d.gate.attention.Store(1)
 }
 
 func (d *debloater) stop() {
@@ -111,11 +111,11 @@ func (d *debloater) sampleIfDue() {
 	}
 	g := d.gate
 	d.due.Store(false)
+	now := time.Now() // before the timer is set, or the next sample could seem early
 	d.timer.Reset(g.config.Debloat.Period)
 	if d.read == 0 { // just woken: a rate of nothing would look like a stop
 		return
 	}
-	now := time.Now()
 	d.meter.Add(now, d.read)
 	sample := d.meter.Sample(now)
 	d.setIdle(g.isIdle)

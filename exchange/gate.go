@@ -5,14 +5,11 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"go.uber.org/atomic"
-
-	"github.com/headrace/headrace/buffer"
 	"github.com/headrace/headrace/internal/channel"
 	"github.com/headrace/headrace/internal/fifo"
-	"github.com/headrace/headrace/internal/segment"
 	"github.com/headrace/headrace/internal/signal"
 	"github.com/headrace/headrace/internal/stopwatch"
 	"github.com/headrace/headrace/pool"
@@ -33,7 +30,7 @@ type Gate struct {
 	source    int
 	assembled *[]byte // the last record, if it spanned segments
 	// attention takes the owner off the path without a lock, between two records.
-	attention atomic.Bool
+	attention atomic.Uint32
 
 	config      Config
 	segmentSize int
@@ -47,6 +44,7 @@ type Gate struct {
 	mu        sync.Mutex
 	err       error  // io.EOF, or why nothing more can be read
 	current   *input // whose turn it is, or nil
+	again     *input // whose turn it was, if no other was ready then
 	open      int    // inputs that have not ended
 	begun     bool
 	isIdle    bool
@@ -84,7 +82,7 @@ func (in *input) Urgent() {
 }
 
 func (g *Gate) alarm() {
-	g.attention.Store(true)
+	g.attention.Store(1)
 	signal.Nudge(g.wake)
 }
 
@@ -169,8 +167,8 @@ func (g *Gate) shutDown(cause error) {
 		return
 	}
 	g.err = cause
-	if in := g.current; in != nil && in.piece.Buffer != (buffer.Buffer{}) {
-		segment.Handle(in.piece.Buffer).Orphan() // the owner may still be reading it
+	if g.current != nil {
+		g.current.piece.Orphan() // the owner may still be reading it
 	}
 	var gone error
 	if cause != io.EOF { //nolint:errorlint // a failure may wrap anything

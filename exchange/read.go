@@ -24,26 +24,24 @@ func (g *Gate) Read(ctx context.Context) ([]byte, error) { return g.read(ctx, tr
 func (g *Gate) TryRead() ([]byte, error) { return g.read(context.Background(), false) }
 
 func (g *Gate) read(ctx context.Context, wait bool) ([]byte, error) {
-	if record, ok := g.next(); ok {
+	if record := g.next(); record != nil {
 		return record, nil
 	}
 	return g.readSlow(ctx, wait)
 }
 
-// next returns a whole record of the current turn, if nothing else comes first.
-func (g *Gate) next() ([]byte, bool) {
+// next returns a whole record of the current turn, or nil if anything else comes
+// first. It must stay small enough to inline.
+func (g *Gate) next() []byte {
 	start := g.pos + channel.HeaderSize
-	if start > g.stop || g.attention.Load() {
-		return nil, false
+	if start <= g.stop && g.attention.Load() == 0 {
+		if end := uint64(start) + channel.RecordLength(g.data[g.pos:]); end <= uint64(len(g.data)) {
+			g.pos = int(end)
+			g.records++
+			return g.data[start:end:end]
+		}
 	}
-	length, flags := channel.ParseHeader(g.data[g.pos:start])
-	end := start + length
-	if flags != 0 || end > len(g.data) {
-		return nil, false
-	}
-	g.pos = end
-	g.records++
-	return g.data[start:end:end], true
+	return nil
 }
 
 // Records ranges over what Read returns, and ends at io.EOF or after an error.
@@ -51,8 +49,14 @@ func (g *Gate) next() ([]byte, bool) {
 func (g *Gate) Records(ctx context.Context) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		for {
-			record, err := g.Read(ctx)
-			if err == io.EOF || !yield(record, err) || err != nil { //nolint:errorlint // never wrapped
+			var err error
+			record := g.next()
+			if record == nil {
+				if record, err = g.readSlow(ctx, true); err == io.EOF { //nolint:errorlint // never wrapped
+					return
+				}
+			}
+			if !yield(record, err) || err != nil {
 				return
 			}
 		}
@@ -68,7 +72,7 @@ func (g *Gate) Available() <-chan struct{} {
 	signal.Poll(g.wake)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.err != nil || g.current != nil || len(g.aligner.notices) > 0 || g.attention.Load() || !g.ready.Empty() {
+	if g.err != nil || g.current != nil || g.again != nil || len(g.aligner.notices) > 0 || g.attention.Load() != 0 || !g.ready.Empty() {
 		return signal.Now
 	}
 	g.setIdle(true)
@@ -145,11 +149,11 @@ func (g *Gate) attend() error {
 			if err := g.call(g.aligner.nextNotice()); err != nil {
 				return err
 			}
-		case g.attention.Load():
-			g.attention.Store(false)
+		case g.attention.Load() != 0:
+			g.attention.Store(0)
 			g.endTurn()
 			if in, ok := g.urgent.Pop(); ok {
-				g.attention.Store(true) // for the others
+				g.attention.Store(1) // for the others
 				g.takeUrgent(in)
 			} else {
 				g.checkDeadline()
@@ -181,7 +185,10 @@ func (g *Gate) takeUrgent(in *input) {
 
 // beginTurn serves the next input that is ready, and reports whether there was one.
 func (g *Gate) beginTurn() bool {
-	in, ok := g.ready.Pop()
+	in, ok := g.again, g.again != nil
+	if g.again = nil; !ok {
+		in, ok = g.ready.Pop()
+	}
 	if !ok || in.held || in.ended {
 		return ok
 	}
@@ -243,7 +250,11 @@ func (g *Gate) endTurn() {
 	if g.debloater != nil {
 		g.debloater.count(in, read)
 	}
-	g.ready.Push(&in.turn)
+	if g.ready.Empty() {
+		g.again = in
+	} else {
+		g.ready.Push(&in.turn)
+	}
 }
 
 // readFrame takes one frame of any kind, and reports whether it ended a record.

@@ -61,13 +61,17 @@ func (w *Writer) WriteBatch(ctx context.Context, target int, records [][]byte) (
 }
 
 func (c *cursor) putAll(records [][]byte, maxRecord int) (n int) {
-	for _, record := range records {
-		if !c.fits(len(record)) || len(record) > maxRecord {
+	data, pos := c.data[:c.end], c.pos
+	for ; n < len(records); n++ {
+		record := records[n]
+		next := pos + channel.HeaderSize + len(record)
+		if len(record) > maxRecord || next > len(data) {
 			break
 		}
-		c.put(record, 0)
-		n++
+		putFrame(data[pos:next], record, 0)
+		pos = next
 	}
+	c.pos = pos
 	c.records += uint32(n)
 	return n
 }
@@ -126,7 +130,9 @@ func (w *Writer) writeSlow(r request, target int, payload []byte, flags channel.
 		return w.err
 	}
 	w.begun, w.available = true, false
-	w.refusedAt.Store(0)
+	if w.refusedAt.Load() != 0 {
+		w.refusedAt.Store(0)
+	}
 
 	fitsSegment := channel.HeaderSize+len(payload) <= w.segmentSize
 	switch {
@@ -190,7 +196,6 @@ func (w *Writer) writeFragments(r request, c *cursor, payload []byte, flags chan
 	for begun := false; ; begun = true {
 		if len(c.data)-c.pos <= channel.HeaderSize {
 			if len(reserved) > 0 {
-				w.seal(c)
 				w.open(c, reserved[0])
 				reserved = reserved[1:]
 			} else if err := w.nextSegment(r, c, begun); err != nil {

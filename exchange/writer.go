@@ -12,7 +12,6 @@ import (
 	"github.com/headrace/headrace/buffer"
 	"github.com/headrace/headrace/debloat"
 	"github.com/headrace/headrace/internal/channel"
-	"github.com/headrace/headrace/internal/segment"
 	"github.com/headrace/headrace/internal/signal"
 	"github.com/headrace/headrace/internal/stopwatch"
 	"github.com/headrace/headrace/pool"
@@ -174,12 +173,10 @@ func (w *Writer) Fail(cause error) {
 }
 
 func (w *Writer) fail(cause error) {
-	// The owner may be in the middle of a record, with no lock to keep it out.
-	// So its segments are never used again, and the alert tells it afterwards.
+	// The owner may be in the middle of a record, with no lock to keep it out. The
+	// queues orphan the segments that it is filling, and the alert tells it afterwards.
 	for c := range w.openCursors {
-		segment.Handle(c.buffer).Orphan()
 		c.tail.Alert()
-		w.release(c)
 	}
 	err := &PeerError{"writer", cause}
 	for _, q := range w.queues {

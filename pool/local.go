@@ -61,12 +61,16 @@ func (p *Local) Get(ctx context.Context) (buffer.Buffer, error) { return p.get(c
 func (p *Local) TryGet() (buffer.Buffer, error) { return p.get(context.Background(), false) }
 
 func (p *Local) get(ctx context.Context, wait bool) (buffer.Buffer, error) {
-	hint, slots := p.slots.hint(), p.slots.table.Load().slots
-	if i := uint(hint.Load()); i < uint(len(slots)) {
-		if handle, ok := slots[i].Take(); ok {
+	hint := p.slots.hint()
+	if slot := hint.Load(); slot != nil {
+		if handle, ok := slot.Take(); ok {
 			return buffer.Buffer(handle), nil
 		}
 	}
+	return p.getElsewhere(ctx, wait, hint)
+}
+
+func (p *Local) getElsewhere(ctx context.Context, wait bool, hint *hint) (buffer.Buffer, error) {
 	if handle, ok := p.slots.takeNear(hint); ok {
 		return buffer.Buffer(handle), nil
 	}
@@ -75,7 +79,7 @@ func (p *Local) get(ctx context.Context, wait bool) (buffer.Buffer, error) {
 		b, err = p.await(ctx)
 	}
 	if err == nil {
-		hint.Store(segment.Handle(b).Slot().Index)
+		hint.Store(segment.Handle(b).Slot())
 	}
 	return b, err
 }
@@ -134,27 +138,29 @@ func (p *Local) grow() (buffer.Buffer, error) {
 // home keeps Recycle out of Local's public methods.
 type home Local
 
-// Recycle pays debt with the slot, or else frees it.
-func (h *home) Recycle(slot *segment.Slot, orphan bool) {
+// WantsBack keeps a slot that has to pay debt from getters, which could otherwise
+// put the payment off for ever.
+func (h *home) WantsBack() bool { return h.account.Owed() > 0 }
+
+// Recycle pays debt with the slot, or else lists it as free.
+func (h *home) Recycle(slot *segment.Slot, charge uint32, parked bool) {
 	p, g := (*Local)(h), h.global
-	charge := slot.Charge
-	slot.Charge = 0
-	if orphan || p.account.Owed() > 0 || p.requestTimer.Load() != nil {
+	if !parked {
+		p.slots.list(slot)
+	}
+	// The pool may have shrunk since WantsBack, and passed this slot by.
+	if parked || p.account.Owed() > 0 || p.requestTimer.Load() != nil {
 		g.mu.Lock()
 		p.stopRequestTimer() // the pool is making progress on what it has
-		if orphan {
-			slot.Data = nil
-		}
-		if orphan || p.account.Owed() > 0 {
+		switch {
+		case !parked:
+			g.settle(p)
+		case slot.Data == nil || p.account.Owed() > 0:
 			g.retire(p, slot)
-		} else {
-			p.slots.free(slot)
+		default:
+			slot.Free()
+			p.slots.list(slot)
 		}
-		g.unlock()
-	} else if p.slots.free(slot); p.account.Owed() > 0 {
-		// The pool shrank after the check above, and passed this slot by.
-		g.mu.Lock()
-		g.settle(p)
 		g.unlock()
 	}
 	if charge > 0 && p.charged[charge-1].Dec() == p.maxCharge-1 {

@@ -12,17 +12,19 @@ import (
 const (
 	hintBits = 6
 	// probes is how many slots a get tries from its hint before it asks the bitmap.
-	probes = 3
+	probes = 4
+	// fewSlots are quicker to look at every time than to unlist and list.
+	fewSlots = 16
 )
 
 // slotSet is a pool's slots, with two lock-free ways to find a free one.
 //
 // A hint remembers where a goroutine last found one. That is right almost always
-// and costs one CAS. A bitmap lists the slots that may be free, and is the
-// complete answer. Invariants:
-//   - A slot that is not listed is watched or parked, or somebody is between the
-//     two steps of claim and will leave it so.
-//   - Whoever frees a parked slot lists it afterwards, and then notifies waiters.
+// and costs one CAS. The complete answer is the list of slots that may be free: a
+// bitmap, and one recent entry that spares a nearly full pool the scan. Invariants:
+//   - A slot that is not listed is watched or parked, or somebody in claim or list
+//     is about to watch it, take it or list it.
+//   - Whoever frees a watched or parked slot lists it afterwards, and then notifies waiters.
 //
 // So once claim has found nothing, every release reaches Recycle: no wake-up is
 // lost and no debt stays unpaid, yet an undisturbed release is one CAS.
@@ -30,9 +32,13 @@ type slotSet struct {
 	table   atomic.Pointer[slotTable]
 	vacants []*segment.Slot // parked without memory; guarded by Global.mu
 	_       [64]byte
-	hints   [1 << hintBits]atomic.Uint32
+	hints   [1 << hintBits]hint
 	_       [64]byte
+	recent  atomic.Pointer[segment.Slot]
+	_       [56]byte
 }
+
+type hint = atomic.Pointer[segment.Slot]
 
 // slotTable is immutable. Its successor extends the same arrays.
 type slotTable struct {
@@ -42,34 +48,54 @@ type slotTable struct {
 
 // hint returns the calling goroutine's hint. Stacks lie apart, so the address of
 // a local variable tells goroutines apart well enough, and costs nothing.
-func (s *slotSet) hint() *atomic.Uint32 {
+func (s *slotSet) hint() *hint {
 	var local byte
 	stack := uint32(uintptr(unsafe.Pointer(&local)) >> 11)
 	return &s.hints[stack*0x9E3779B1>>(32-hintBits)]
 }
 
 // takeNear takes a free slot, looking first at those just after the hint.
-func (s *slotSet) takeNear(hint *atomic.Uint32) (segment.Handle, bool) {
+//
+// Moving the hint costs as much as taking a slot, so it moves when the probes
+// are used up, and otherwise only now and then: often enough to part two
+// goroutines that meet at one slot.
+func (s *slotSet) takeNear(hint *hint) (segment.Handle, bool) {
+	var i uint32
+	if slot := hint.Load(); slot != nil {
+		i = slot.Index
+	}
 	slots := s.table.Load().slots
-	i := hint.Load()
-	for range min(probes, len(slots)) {
+	for probe := range min(probes, len(slots)) {
 		if i++; i >= uint32(len(slots)) {
 			i = 0
 		}
 		if handle, ok := slots[i].Take(); ok {
-			hint.Store(i)
+			if probe == probes-1 || handle.Occasional() {
+				hint.Store(slots[i])
+			}
 			return handle, true
 		}
 	}
 	handle, ok := s.claim(int(i / 64))
-	if ok {
-		hint.Store(handle.Slot().Index)
+	if ok && (handle.Occasional() || s.nextIsListed(handle.Slot())) {
+		hint.Store(handle.Slot())
 	}
 	return handle, ok
 }
 
+// nextIsListed reports whether slot seems to begin a run of free ones.
+func (s *slotSet) nextIsListed(slot *segment.Slot) bool {
+	word, bit := s.bit(slot)
+	return word.Load()&(bit<<1) != 0
+}
+
 // claim takes a listed free slot, watched, and unlists the held ones it passes.
 func (s *slotSet) claim(firstWord int) (segment.Handle, bool) {
+	if slot := s.recent.Load(); slot != nil {
+		if handle, ok := slot.TakeOrWatch(); ok {
+			return handle, true
+		}
+	}
 	table := s.table.Load()
 	w := firstWord
 	for range table.listed {
@@ -82,7 +108,9 @@ func (s *slotSet) claim(firstWord int) (segment.Handle, bool) {
 			if i >= len(table.slots) {
 				table = s.table.Load()
 			}
-			word.And(^(listed & -listed))
+			if len(table.slots) > fewSlots {
+				word.And(^(listed & -listed))
+			}
 			if handle, ok := table.slots[i].TakeOrWatch(); ok {
 				return handle, true
 			}
@@ -94,6 +122,9 @@ func (s *slotSet) claim(firstWord int) (segment.Handle, bool) {
 
 // anyFree reports whether a slot is free. If none is, all are left watched.
 func (s *slotSet) anyFree() bool {
+	if slot := s.recent.Load(); slot != nil && slot.FreeOrWatch() {
+		return true
+	}
 	for w, word := range s.table.Load().listed {
 		for listed := word.Load(); listed != 0; listed &= listed - 1 {
 			if s.table.Load().slots[w*64+bits.TrailingZeros64(listed)].FreeOrWatch() {
@@ -104,10 +135,19 @@ func (s *slotSet) anyFree() bool {
 	return false
 }
 
-// free offers a parked slot to getters.
-func (s *slotSet) free(slot *segment.Slot) {
-	slot.Free()
-	s.table.Load().listed[slot.Index/64].Or(1 << (slot.Index % 64))
+// list makes a slot that has come free known.
+func (s *slotSet) list(slot *segment.Slot) {
+	if word, bit := s.bit(slot); word.Load()&bit != 0 {
+		return
+	}
+	if displaced := s.recent.Swap(slot); displaced != nil && displaced != slot && displaced.FreeOrWatch() {
+		word, bit := s.bit(displaced)
+		word.Or(bit)
+	}
+}
+
+func (s *slotSet) bit(slot *segment.Slot) (*atomic.Uint64, uint64) {
+	return s.table.Load().listed[slot.Index/64], 1 << (slot.Index % 64)
 }
 
 // vacant returns a parked slot without memory. The caller holds Global.mu.

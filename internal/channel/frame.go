@@ -3,6 +3,7 @@ package channel
 import (
 	"encoding/binary"
 	"errors"
+	"math/bits"
 )
 
 // A channel's bytes are a sequence of frames, and a frame never crosses a
@@ -35,10 +36,10 @@ var ErrCorrupt = errors.New("malformed record framing")
 // Header returns the header of a frame.
 func Header(length int, flags Flags) uint32 { return uint32(length)<<flagBits | uint32(flags) }
 
-// ParseHeader splits the header at the start of data.
-func ParseHeader(data []byte) (length int, flags Flags) {
-	header := binary.LittleEndian.Uint32(data)
-	return int(header >> flagBits), Flags(header & (1<<flagBits - 1))
+// RecordLength returns the length of the frame at the start of data. Any flag
+// makes it larger than every segment, so one comparison finds a whole record.
+func RecordLength(data []byte) uint64 {
+	return bits.RotateLeft64(uint64(binary.LittleEndian.Uint32(data)), -flagBits)
 }
 
 // AppendFrame appends one frame to data.
@@ -51,7 +52,8 @@ func CutFrame(data []byte) (payload []byte, flags Flags, err error) {
 	if len(data) < HeaderSize {
 		return nil, 0, ErrCorrupt
 	}
-	length, flags := ParseHeader(data)
+	header := binary.LittleEndian.Uint32(data)
+	length, flags := int(header>>flagBits), Flags(header&(1<<flagBits-1))
 	if length > len(data)-HeaderSize {
 		return nil, 0, ErrCorrupt
 	}

@@ -38,12 +38,11 @@ type Inlet struct {
 	exclusive, floating []buffer.Buffer // empty
 	unannounced         int
 	filled              int
-	arriving            int           // filled, and not yet taken off the backlog
-	open                buffer.Buffer // a reference of the inlet's own, or zero
-	openLen             int
-	backlog             Depth // at the sender
-	peakBacklog         int   // since the sender last gave credit back
-	most                int   // buffers that the window can use
+	arriving            int    // filled, and not yet taken off the backlog
+	open                []byte // what the open segment has so far, or nil
+	backlog             Depth  // at the sender
+	peakBacklog         int    // since the sender last gave credit back
+	most                int    // buffers that the window can use
 	progress, told      Progress
 	closed              bool
 }
@@ -110,12 +109,12 @@ func (in *Inlet) Announce() (credits int, progress Progress, news bool) {
 	return credits, in.progress, news
 }
 
-// A Delivery is a place in a segment for bytes that are about to arrive. It owns
-// a reference, which Deliver or Release takes.
+// A Delivery is a place in a segment for bytes that are about to arrive. If they
+// begin the segment it owns the buffer, which Deliver or Release takes.
 type Delivery struct {
 	Piece
-	first bool
 	end   int
+	valid bool
 }
 
 // Expect finds the place for length bytes, and spends a credit if they begin a
@@ -126,26 +125,24 @@ func (in *Inlet) Expect(length int, last bool) (Delivery, error) {
 	if in.closed {
 		return Delivery{}, nil
 	}
-	first := in.open == buffer.Buffer{}
-	if length > in.Queue.SegmentSize-in.openLen || first && in.empty() == in.unannounced ||
+	first := in.open == nil
+	if length > in.Queue.SegmentSize-len(in.open) || first && in.empty() == in.unannounced ||
 		!last && in.Exclusive() == 0 {
 		return Delivery{}, ErrOverrun
 	}
+	d := Delivery{Piece: Piece{Last: last}, end: len(in.open) + length, valid: true}
 	if first {
 		// A segment that stays open must not keep a floating buffer from its neighbours.
-		in.open = in.spend(last)
+		d.Buffer = in.spend(last)
+		in.open = d.Buffer.Bytes()
 		in.filled++
 		in.arriving++
 	}
-	end := in.openLen + length
-	delivery := Delivery{Piece{in.open, in.open.Bytes()[in.openLen:end], last}, first, end}
+	d.Data, in.open = in.open[len(in.open):d.end], in.open[:d.end]
 	if last {
-		in.open, in.openLen = buffer.Buffer{}, 0
-	} else {
-		in.open.Retain()
-		in.openLen = end
+		in.open = nil
 	}
-	return delivery, nil
+	return d, nil
 }
 
 func (in *Inlet) spend(preferFloating bool) buffer.Buffer {
@@ -161,17 +158,15 @@ func (in *Inlet) spend(preferFloating bool) buffer.Buffer {
 // Deliver queues the bytes that have arrived, and takes the backlog that the
 // sender had after them. Deliveries keep their order.
 func (in *Inlet) Deliver(d Delivery, backlog Depth) {
-	switch {
-	case d.Buffer == buffer.Buffer{}:
+	if !d.valid {
 		return
-	case d.first:
-		in.tail.Reset()
+	}
+	first := d.Buffer != buffer.Buffer{}
+	if first {
 		in.Queue.Open(d.Buffer, &in.tail)
-	default:
-		d.Release() // before the seal, so that the reader's release is the last
 	}
 	in.tail.Publish(d.end, 0)
-	in.setBacklog(backlog, d.first)
+	in.setBacklog(backlog, first)
 	if d.Last {
 		in.Queue.Seal()
 	} else {
@@ -258,8 +253,7 @@ func (in *Inlet) close() {
 	for in.empty() > 0 {
 		in.spend(true).Release()
 	}
-	Piece{Buffer: in.open}.Release()
-	in.open = buffer.Buffer{}
+	in.open = nil
 	if in.Queue.Err() == io.EOF { //nolint:errorlint // a failure may wrap anything
 		in.setMost(in.Exclusive())
 		c.refill(in)

@@ -161,7 +161,7 @@ func (q *Queue) copyUpTo(end int64) []byte {
 // Resume tells that the consumer reads on after the marker it took last.
 func (q *Queue) Resume() {
 	q.mu.Lock()
-	q.pausing = false
+	q.pausing, q.told = false, false
 	q.unlockAndTell(false)
 	if q.Inlet != nil {
 		q.Inlet.resume()

@@ -25,7 +25,8 @@ type Producer struct {
 
 // A Consumer is the reading end of a queue. Its methods must not block.
 type Consumer interface {
-	// Ready is called when Take may have something new.
+	// Ready is called when Take may have something new, but not again until Take
+	// has returned something other than a piece.
 	Ready()
 	// Urgent is called when TakeUrgent may have something new.
 	Urgent()
@@ -54,11 +55,13 @@ type Queue struct {
 	// Inlet is set if the producer is a connection. It never changes.
 	Inlet *Inlet
 
-	producer *Producer
-	eager    bool // every published record counts as flushed
+	producer    *Producer
+	eager       bool // every published record counts as flushed
+	constrained atomic.Bool
 
 	mu       sync.Mutex
 	consumer Consumer
+	told     bool // the consumer will call Take again without being asked
 	segments fifo.Ring[queuedSegment]
 	tail     *Tail // of the last segment, while it is open
 	flushed  bool  // the open segment is due to be taken
@@ -81,7 +84,9 @@ type queuedSegment struct {
 // NewQueue returns an empty queue. If eager, it needs no flush but for the first
 // record after the consumer has run dry, for which the Tail is alerted.
 func NewQueue(producer *Producer, segmentSize int, limit Limit, eager bool) *Queue {
-	return &Queue{SegmentSize: segmentSize, producer: producer, eager: eager, window: window{limit: limit}}
+	q := &Queue{SegmentSize: segmentSize, producer: producer, eager: eager, window: window{limit: limit}}
+	q.noteConstraint()
+	return q
 }
 
 // Claim reserves the queue for a consumer that attaches later.
@@ -105,7 +110,7 @@ func (q *Queue) Unclaim() {
 // Attach sets the consumer of a claimed queue.
 func (q *Queue) Attach(consumer Consumer) {
 	q.mu.Lock()
-	q.consumer = consumer
+	q.consumer, q.told = consumer, false
 	q.unlockAndTell(q.urgent > 0 || q.err != nil)
 }
 
@@ -115,29 +120,40 @@ func (absent) Ready()  {}
 func (absent) Urgent() {}
 
 func (q *Queue) unlockAndTell(urgent bool) {
-	consumer := q.consumer
+	consumer, told := q.consumer, q.told
+	q.told = true
 	q.mu.Unlock()
-	switch {
-	case consumer == nil:
-	case urgent:
+	if consumer == nil {
+		return
+	}
+	if urgent {
 		consumer.Urgent()
-		fallthrough
-	default:
+	}
+	if !told {
 		consumer.Ready()
 	}
 }
 
-// Open appends a segment that tail describes, and takes one reference to it.
+// Open seals the open segment, if any, and appends an empty one that tail
+// describes. It takes a reference to b. The producer needs none of its own: if
+// the queue terminates first, the memory is never used again.
 func (q *Queue) Open(b buffer.Buffer, tail *Tail) {
 	q.mu.Lock()
+	sealed := q.seal()
+	tail.reset()
 	if q.err != nil {
 		q.mu.Unlock()
+		Piece{Buffer: b}.Orphan()
 		b.Release()
 		return
 	}
 	q.segments.Push(queuedSegment{b, b.Bytes()[:q.SegmentSize]})
 	q.tail, q.flushed = tail, false
-	q.mu.Unlock()
+	if sealed {
+		q.unlockAndTell(false)
+	} else {
+		q.mu.Unlock()
+	}
 }
 
 // Flush lets the consumer take what has been published in the open segment.
@@ -154,13 +170,19 @@ func (q *Queue) Flush() {
 // Seal ends the open segment, if there is one, at what has been published.
 func (q *Queue) Seal() {
 	q.mu.Lock()
-	if q.tail != nil {
-		last := q.segments.At(q.segments.Len() - 1)
-		last.data = last.data[:q.tail.Len()]
-		q.sealed += int64(len(last.data))
-		q.tail = nil
-	}
+	q.seal()
 	q.unlockAndTell(false)
+}
+
+func (q *Queue) seal() bool {
+	if q.tail == nil {
+		return false
+	}
+	last := q.segments.At(q.segments.Len() - 1)
+	last.data = last.data[:q.tail.Len()]
+	q.sealed += int64(len(last.data))
+	q.tail = nil
+	return true
 }
 
 // Append adds a sealed segment that is not from a pool. None may be open.
@@ -203,7 +225,9 @@ func (q *Queue) Terminate(cause error) {
 		return
 	}
 	q.err = cause
+	q.noteConstraint()
 	if q.tail != nil {
+		Piece{Buffer: q.segments.At(q.segments.Len() - 1).buffer}.Orphan()
 		q.tail.Alert()
 		q.tail = nil
 	}

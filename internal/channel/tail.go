@@ -12,8 +12,8 @@ type Tail struct{ word atomic.Uint64 }
 
 const alert = 1
 
-// Reset starts a new segment, with the alert set. No queue may refer to the tail.
-func (t *Tail) Reset() { t.word.Store(alert) }
+// reset starts a new segment, with the alert set.
+func (t *Tail) reset() { t.word.Store(alert) }
 
 // Publish makes length bytes visible. It clears the alert and reports whether it was set.
 func (t *Tail) Publish(length int, records uint32) (alerted bool) {

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/headrace/headrace/buffer"
+	"github.com/headrace/headrace/internal/segment"
 )
 
 // A Piece is a run of whole frames from one segment. It owns a reference.
@@ -18,6 +19,14 @@ type Piece struct {
 func (p Piece) Release() {
 	if p.Buffer != (buffer.Buffer{}) {
 		p.Buffer.Release()
+	}
+}
+
+// Orphan keeps the piece's memory from ever being used again, for the sake of a
+// goroutine that may still be at it without a lock.
+func (p Piece) Orphan() {
+	if p.Buffer != (buffer.Buffer{}) {
+		segment.Handle(p.Buffer).Orphan()
 	}
 }
 
@@ -35,9 +44,11 @@ type Item struct {
 func (i *Item) HasPiece() bool { return i.Last || len(i.Data) > 0 }
 
 // Take returns the next item. Unless withData is set, it leaves bytes queued.
+// After a piece, the consumer must come back without being asked.
 func (q *Queue) Take(withData bool) Item {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.told = false
 	if q.err != nil || q.urgent > 0 {
 		return q.takeUrgent()
 	}
@@ -46,6 +57,7 @@ func (q *Queue) Take(withData bool) Item {
 		from, to := int(q.taken-q.start), q.readyInHead()
 		last := to == len(head.data) && !q.headIsOpen()
 		if from == to && last || from < to && withData {
+			q.told = true
 			return Item{Piece: q.takePiece(from, to, last)}
 		}
 	}

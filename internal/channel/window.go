@@ -41,6 +41,9 @@ type Allowance struct {
 	Err  error
 }
 
+// Constrained reports, without a lock, whether Allow has more to say than "go ahead".
+func (q *Queue) Constrained() bool { return q.constrained.Load() }
+
 // Allow says whether need more bytes fit the window. If they do not, the queue
 // counts as throttled until they would.
 func (q *Queue) Allow(need int) Allowance {
@@ -56,6 +59,10 @@ func (q *Queue) Allow(need int) Allowance {
 		q.setThrottled(!open)
 	}
 	return Allowance{Limit: q.window.limit, Room: room, Open: open}
+}
+
+func (q *Queue) noteConstraint() {
+	q.constrained.Store(q.err != nil || q.window.limit != Unlimited(q.SegmentSize))
 }
 
 func (q *Queue) room() int64 { return q.window.limit.Window - (q.written() - q.window.consumed) }
@@ -92,6 +99,9 @@ func (q *Queue) Report(progress Progress, segments int) {
 		q.tail.Alert() // the producer is going by the old limit
 	}
 	q.window.consumed, q.window.limit = progress.Consumed, progress.Limit
+	if progress.Limit != old {
+		q.noteConstraint()
+	}
 	opened := q.window.throttled && q.admits(q.room(), q.window.wanted)
 	if opened {
 		q.setThrottled(false)

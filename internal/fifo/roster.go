@@ -1,6 +1,10 @@
 package fifo
 
-import "sync"
+import (
+	"sync"
+
+	"go.uber.org/atomic"
+)
 
 // A Turn is one member's place in a Roster.
 type Turn[T any] struct {
@@ -14,6 +18,7 @@ type Turn[T any] struct {
 type Roster[T any] struct {
 	mu          sync.Mutex
 	first, last *Turn[T]
+	occupied    atomic.Bool
 }
 
 // Push lists a turn unless it is listed, and reports whether the roster was empty.
@@ -26,6 +31,7 @@ func (r *Roster[T]) Push(t *Turn[T]) (wasEmpty bool) {
 	t.listed, t.prev = true, r.last
 	if r.last == nil {
 		r.first = t
+		r.occupied.Store(true)
 	} else {
 		r.last.next = t
 	}
@@ -35,6 +41,9 @@ func (r *Roster[T]) Push(t *Turn[T]) (wasEmpty bool) {
 
 // Pop unlists the oldest turn and returns its member.
 func (r *Roster[T]) Pop() (member T, ok bool) {
+	if r.Empty() {
+		return member, false
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	t := r.first
@@ -55,11 +64,7 @@ func (r *Roster[T]) Remove(t *Turn[T]) {
 }
 
 // Empty reports whether no turn is listed.
-func (r *Roster[T]) Empty() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.first == nil
-}
+func (r *Roster[T]) Empty() bool { return !r.occupied.Load() }
 
 func (r *Roster[T]) unlink(t *Turn[T]) {
 	if t.prev == nil {
@@ -73,4 +78,7 @@ func (r *Roster[T]) unlink(t *Turn[T]) {
 		t.next.prev = t.prev
 	}
 	t.prev, t.next, t.listed = nil, nil, false
+	if r.first == nil {
+		r.occupied.Store(false)
+	}
 }

@@ -22,6 +22,9 @@ func (h Handle) check(state uint64) {
 	}
 }
 
+// Occasional is true for one in sixteen holdings of each slot.
+func (h Handle) Occasional() bool { return h.token/generation%16 == 0 }
+
 // Retain adds a reference.
 func (h Handle) Retain() {
 	h.update(func(state uint64) uint64 {
@@ -77,9 +80,17 @@ func (h Handle) releaseSlow() {
 		if invariants.Enabled && state&orphaned == 0 {
 			poison(s.Data[:cap(s.Data)])
 		}
-		if s.state.CompareAndSwap(state, (state+generation-reference)&^orphaned) {
+		charge, next := s.Charge, (state+generation)&^holdingMask
+		parked := state&orphaned != 0 || state&watched != 0 && s.home.WantsBack()
+		if parked {
+			next |= watched
+		}
+		if s.state.CompareAndSwap(state, next) {
+			if state&orphaned != 0 {
+				s.Data = nil
+			}
 			if state&watched != 0 {
-				s.home.Recycle(s, state&orphaned != 0)
+				s.home.Recycle(s, charge, parked)
 			}
 			return
 		}

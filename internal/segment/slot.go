@@ -21,8 +21,11 @@ const (
 
 // Home is the pool that a slot belongs to for life.
 type Home interface {
-	// Recycle takes over a parked slot whose watched holding has ended.
-	Recycle(s *Slot, orphan bool)
+	// WantsBack reports whether a watched holding should end in parked.
+	WantsBack() bool
+	// Recycle hears that a watched holding has ended. If the slot is not parked, it
+	// is free, and may have a new holder already.
+	Recycle(s *Slot, charge uint32, parked bool)
 }
 
 // A Slot is a place for one segment. It is in one of three states:
@@ -35,8 +38,8 @@ type Home interface {
 //   - The CAS that drops the last reference also advances the generation, so
 //     every handle on that holding is stale from the same instant.
 //   - Flags are set only on a held slot and last until the holding ends.
-//   - An unwatched holding ends in free, and tells nobody. A watched one ends in
-//     parked, and calls Home.
+//   - An unwatched holding ends in free, and tells nobody. A watched one calls
+//     Home, and ends in parked if Home wants that or the memory is orphaned.
 //
 // There is no free list: its head would cost a third atomic operation and be a
 // cache line that all cores fight over. A Slot fills one line on 64-bit targets.
@@ -111,7 +114,7 @@ func (s *Slot) Free() { s.state.Add(^uint64(watched - 1)) }
 func (s *Slot) Held() bool { return s.state.Load()&referenceMask != 0 }
 
 func (s *Slot) begin(state uint64) Handle {
-	s.Data = s.Data[:0]
+	s.Data, s.Charge = s.Data[:0], 0
 	if invariants.Enabled {
 		s.traceTaker()
 	}
