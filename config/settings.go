@@ -1,0 +1,97 @@
+package config
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/headrace/headrace/exchange"
+	"github.com/headrace/headrace/failover"
+	"github.com/headrace/headrace/pool"
+	"github.com/headrace/headrace/restart"
+)
+
+// Settings is the result of [Load]: checked, and ready to use.
+type Settings struct {
+	// Pool is for [pool.NewGlobal].
+	Pool pool.Config
+	// Exchange is for [exchange.Connect], and includes the debloating settings.
+	Exchange exchange.Config
+	// Restart is for [restart.Run] or a supervisor.
+	Restart restart.Strategy
+	// Planner is for a supervisor.
+	Planner failover.Planner
+	// CheckpointInterval is how often the program should start a checkpoint, or 0 for never.
+	CheckpointInterval time.Duration
+	// Batch is true in batch mode, which the other fields allow for already.
+	Batch bool
+
+	// Skipped lists the keys of other programs, in order of name.
+	Skipped []string
+	// Unused lists the keys of ours that other keys leave without effect, such
+	// as the parameters of a strategy that was not chosen.
+	Unused []string
+}
+
+// WriteYAML writes the settings as flat YAML that loads back to the same values
+// on any machine: the budget is pinned as both its minimum and its maximum.
+// Fields that have no key, such as Exchange.MaxRecordSize, are left out. A
+// strategy or a planner of your own is an error.
+func (s Settings) WriteYAML(w io.Writer) error {
+	v, err := s.values()
+	if err != nil {
+		return err
+	}
+	omitted := map[string]bool{
+		keyTotal: true, keyFraction: true, keyCheckpoints: s.CheckpointInterval == 0, keyFlushTimeout: !v.timedFlush,
+	}
+	var text strings.Builder
+	for _, o := range v.options() {
+		if owner, ok := strategyOf(o.key); !omitted[o.key] && (!ok || owner == v.strategy) {
+			fmt.Fprintf(&text, "%s: %s\n", o.key, o.get())
+		}
+	}
+	_, err = io.WriteString(w, text.String())
+	return err
+}
+
+func (s Settings) values() (*values, error) {
+	v := &values{
+		pool: s.Pool, minMemory: s.Pool.Memory, maxMemory: s.Pool.Memory,
+		exchange: s.Exchange, timedFlush: s.Exchange.FlushTimeout != exchange.NeverFlush,
+		checkpoints: s.CheckpointInterval, mode: streaming,
+	}
+	if s.Batch {
+		v.mode = batch
+	}
+	switch s.Planner.(type) {
+	case failover.Regional:
+		v.planner = region
+	case failover.Full:
+		v.planner = full
+	default:
+		return nil, fmt.Errorf("no key describes a planner of type %T", s.Planner)
+	}
+	if _, ok := v.setStrategy(s.Restart); !ok {
+		return nil, fmt.Errorf("no keys describe a restart strategy of type %T", s.Restart)
+	}
+	return v, nil
+}
+
+// setStrategy stores a strategy that keys can describe, and returns its name.
+func (v *values) setStrategy(strategy restart.Strategy) (name string, ok bool) {
+	switch s := strategy.(type) {
+	case restart.None:
+		v.strategy = none
+	case restart.FixedDelay:
+		v.strategy, v.fixed = fixedDelay, s
+	case restart.FailureRate:
+		v.strategy, v.rate = failureRate, s
+	case restart.Exponential:
+		v.strategy, v.exponential = exponentialDelay, s
+	default:
+		return "", false
+	}
+	return v.strategy, true
+}
