@@ -12,8 +12,12 @@ import (
 	"github.com/headrace/headrace/internal/fifo"
 )
 
-// linger is how long a channel may sit on floating credit without spending any.
-const linger = 100 * time.Millisecond
+const (
+	// linger is how long a channel may sit on floating credit without spending any.
+	linger = 100 * time.Millisecond
+	// piecesPerTurn lets the writer and the reader each handle several segments per wake-up.
+	piecesPerTurn = 8
+)
 
 // An outgoing is a channel that the peer has requested. It consumes the writer's
 // queue, once there is one.
@@ -95,9 +99,19 @@ func (out *outgoing) onCredit(credits uint32, progress channel.Progress) error {
 }
 
 func (out *outgoing) fill(b *batch) {
-	if out.finished {
-		return
+	for range piecesPerTurn {
+		if out.finished || !out.addNext(b) {
+			return
+		}
+		if !b.hasRoom() {
+			break
+		}
 	}
+	out.Ready()
+}
+
+// addNext reports whether more may follow.
+func (out *outgoing) addNext(b *batch) bool {
 	item := channel.Item{Err: out.refusal.Load()}
 	q := out.queue.Load()
 	if q != nil {
@@ -106,15 +120,16 @@ func (out *outgoing) fill(b *batch) {
 	switch {
 	case item.HasPiece():
 		out.addData(b, item.Piece, q.Backlog())
-		out.Ready()
+		return true
 	case item.Marker != nil:
 		out.addMarker(b, item.Marker, item.Overtaking)
-		out.Ready()
+		return true
 	case item.Err != nil:
 		out.addEnd(b, item.Err)
 	case q != nil:
 		out.addIdle(b, q.Backlog())
 	}
+	return false
 }
 
 func (out *outgoing) addData(b *batch, piece channel.Piece, backlog channel.Depth) {

@@ -12,12 +12,12 @@ import (
 const (
 	// A batch is closed once it has this many bytes, or lacks room for a speaker's frames.
 	batchBytes      = 512 << 10
-	framesPerTurn   = 4
+	framesPerStep   = 2
 	unvectoredWrite = 64 << 10
 )
 
 // A speaker has frames to send. The sender goroutine calls fill, which adds at
-// most framesPerTurn and asks for another turn if more may follow.
+// most framesPerStep each time the batch has room, and asks for another turn if more may follow.
 type speaker interface{ fill(*batch) }
 
 // A batch is the frames of one write.
@@ -35,7 +35,7 @@ type batch struct {
 func (b *batch) frames() int { return (len(b.header) - countSize) / descriptorSize }
 
 func (b *batch) hasRoom() bool {
-	return !b.final && b.bytes < batchBytes && b.frames()+framesPerTurn <= maxFrames
+	return !b.final && b.bytes < batchBytes && b.frames()+framesPerStep <= maxFrames
 }
 
 func (b *batch) add(d descriptor, payload []byte) {
