@@ -29,7 +29,7 @@ func Load(sources ...Source) (Settings, error) {
 		slices.SortStableFunc(s.errs, func(a, b *Error) int { return cmp.Compare(a.Line, b.Line) })
 		errs = append(errs, s.errs...)
 	}
-	if len(errs) > 0 {
+	if errs = append(errs, l.unplaced...); len(errs) > 0 {
 		return Settings{}, join(errs)
 	}
 	settings.Skipped, settings.Unused = slices.Sorted(maps.Keys(l.skipped)), slices.Sorted(maps.Keys(l.unused))
@@ -39,9 +39,10 @@ func Load(sources ...Source) (Settings, error) {
 // loader is the state of one Load. Errors are added to its copies of the sources.
 type loader struct {
 	*values
-	table   []option
-	sources []Source
-	bounded bool
+	table    []option
+	sources  []Source
+	bounded  bool
+	unplaced []*Error // errors that belong to no source
 
 	given           map[string]origin // by current key: where the value in force is from
 	refused         map[string]bool   // current keys with an error, whose values mean nothing

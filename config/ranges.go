@@ -36,7 +36,7 @@ func (l *loader) checkBudget(keys ...string) {
 		o.fail(fmt.Errorf("got %q, which %w", clip(o.text), err))
 		return
 	}
-	l.sources = append(l.sources, unreadable("Go's memory limit", err))
+	l.unplaced = append(l.unplaced, &Error{Source: "Go's memory limit", Err: err})
 }
 
 func tryPool(memory int64, segmentSize int) error {
@@ -96,7 +96,7 @@ func (l *loader) report(err error) {
 	failure, ok := errors.AsType[*invalid.FieldError](err)
 	at := slices.IndexFunc(l.table, func(o option) bool { return ok && o.field != "" && strings.HasSuffix(failure.Field, o.field) })
 	if at < 0 {
-		l.sources = append(l.sources, unreadable("settings", err))
+		l.unplaced = append(l.unplaced, &Error{Source: "settings", Err: err})
 		return
 	}
 	want := strings.ReplaceAll(failure.Want, "MinBufferSize", keyMinSegment)

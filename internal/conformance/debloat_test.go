@@ -3,8 +3,6 @@ package conformance
 import (
 	"encoding/json"
 	"math"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -85,7 +83,8 @@ func checkMeter(t *testing.T, vector debloatVector) string {
 // With a target of 1 s and no threshold, Classic answers its bare average.
 func checkSizeAverage(t *testing.T, vector debloatVector) string {
 	settings := decodeDebloat[struct{ Start, Min, Max, Samples int }](t, vector.Config)
-	config := classicConfig()
+	config := debloat.DefaultConfig()
+	config.Policy = debloat.Classic{}
 	config.StartingBufferSize, config.MinBufferSize = settings.Start, settings.Min
 	config.Samples, config.ThresholdPercent = settings.Samples, 0
 	input := debloat.Input{SegmentSize: settings.Max, Channels: 1}
@@ -106,13 +105,16 @@ func checkSizeAverage(t *testing.T, vector debloatVector) string {
 }
 
 func checkDebloater(t *testing.T, vector debloatVector) string {
-	config, input := debloatSettings(t, decodeDebloat[map[string]string](t, vector.Config))
+	settings, err := loadKeys(decodeDebloat[map[string]string](t, vector.Config))
 	steps := decodeDebloat[[][]*int64](t, vector.Steps)
-	sizer, err := debloat.New(config, input)
 	if vector.Error != "" && len(steps) == 0 {
 		require.Error(t, err)
 		return matched
 	}
+	require.NoError(t, err)
+	config, input := settings.Exchange.Debloat, debloat.Input{SegmentSize: settings.Pool.SegmentSize, Channels: 1}
+	config.Policy = debloat.Classic{}
+	sizer, err := debloat.New(config, input)
 	require.NoError(t, err)
 
 	// Flink estimates the time to consume from the average that it has not
@@ -165,39 +167,4 @@ func checkRefusedSample(t *testing.T, config debloat.Config, input debloat.Input
 	}
 	require.Equal(t, sizer.Limit(), got)
 	return "a sample out of range is clamped"
-}
-
-func classicConfig() debloat.Config {
-	config := debloat.DefaultConfig()
-	config.Policy = debloat.Classic{}
-	return config
-}
-
-func debloatSettings(t *testing.T, keys map[string]string) (debloat.Config, debloat.Input) {
-	const memory, network = "taskmanager.memory.", "taskmanager.network.memory.buffer-debloat."
-	config, input := classicConfig(), debloat.Input{SegmentSize: 32 << 10, Channels: 1}
-	numbers := map[string]*int{
-		memory + "segment-size":           &input.SegmentSize,
-		memory + "min-segment-size":       &config.MinBufferSize,
-		memory + "starting-segment-size":  &config.StartingBufferSize,
-		network + "samples":               &config.Samples,
-		network + "threshold-percentages": &config.ThresholdPercent,
-	}
-	for key, text := range keys {
-		if key == network+"target" {
-			config.Target = time.Duration(debloatQuantity(t, text, map[string]int64{"": 1e6, "ms": 1e6, "micros": 1e3}))
-			continue
-		}
-		require.Contains(t, numbers, key)
-		*numbers[key] = int(min(debloatQuantity(t, text, map[string]int64{"": 1, "kb": 1 << 10, "g": 1 << 30}), math.MaxInt))
-	}
-	return config, input
-}
-
-func debloatQuantity(t *testing.T, text string, units map[string]int64) int64 {
-	unit := strings.TrimLeft(text, "-0123456789 ")
-	require.Contains(t, units, unit)
-	number, err := strconv.ParseInt(strings.TrimSpace(strings.TrimSuffix(text, unit)), 10, 64)
-	require.NoError(t, err)
-	return number * units[unit]
 }

@@ -2,11 +2,7 @@ package conformance
 
 import (
 	"encoding/json"
-	"errors"
-	"fmt"
 	"math"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -46,10 +42,15 @@ func TestRestart(t *testing.T) {
 }
 
 func checkRestart(t *testing.T, vector restartVector) string {
-	strategy, err := strategyFromKeys(vector.Config)
+	settings, err := loadKeys(vector.Config)
+	strategy := settings.Restart
 	if vector.Error != "" {
 		if err != nil {
 			return matched
+		}
+		if vector.Config[strategyKey] == "fallback" {
+			require.Equal(t, restart.None{}, strategy)
+			return fallbackRule
 		}
 		return checkWhereFlinkThrows(t, strategy)
 	}
@@ -142,58 +143,4 @@ func crashLoop(t *testing.T, strategy restart.Strategy, n int) []time.Duration {
 		now = now.Add(decision.Delay + time.Nanosecond)
 	}
 	return delays
-}
-
-// strategyFromKeys builds and validates the strategy that Flink's keys describe.
-func strategyFromKeys(keys map[string]string) (restart.Strategy, error) {
-	kind := keys["restart-strategy.type"]
-	var errs []error
-	read := func(name string, field any) {
-		if text, ok := keys["restart-strategy."+kind+"."+name]; ok {
-			errs = append(errs, parseRestartSetting(text, field))
-		}
-	}
-	var strategy restart.Strategy
-	switch kind {
-	case "none", "off", "disable":
-		strategy = restart.None{}
-	case "fixed-delay":
-		s := restart.DefaultFixedDelay()
-		read("attempts", &s.Attempts)
-		read("delay", &s.Delay)
-		strategy = s
-	case "failure-rate":
-		s := restart.DefaultFailureRate()
-		read("max-failures-per-interval", &s.MaxFailures)
-		read("failure-rate-interval", &s.Interval)
-		read("delay", &s.Delay)
-		strategy = s
-	case "exponential-delay":
-		s := restart.DefaultExponential()
-		read("initial-backoff", &s.Initial)
-		read("max-backoff", &s.Max)
-		read("backoff-multiplier", &s.Multiplier)
-		read("jitter-factor", &s.Jitter)
-		read("reset-backoff-threshold", &s.ResetAfter)
-		read("attempts-before-reset-backoff", &s.Attempts)
-		strategy = s
-	default:
-		return nil, fmt.Errorf("unknown strategy %q", kind)
-	}
-	return strategy, errors.Join(append(errs, strategy.Validate())...)
-}
-
-func parseRestartSetting(text string, field any) (err error) {
-	switch field := field.(type) {
-	case *int:
-		var n int64
-		n, err = strconv.ParseInt(text, 10, 32)
-		*field = int(n)
-	case *float64:
-		*field, err = strconv.ParseFloat(text, 64)
-	case *time.Duration:
-		*field, err = time.ParseDuration(strings.NewReplacer(" ", "", "micros", "us", "min", "m").Replace(text))
-		*field = field.Truncate(time.Millisecond)
-	}
-	return err
 }
