@@ -1,0 +1,91 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/headrace/headrace/restart"
+)
+
+const readSize = 32 << 10
+
+var isSpace = [256]bool{' ': true, '\t': true, '\n': true, '\v': true, '\f': true, '\r': true}
+
+// A splitter finds words, and keeps its memory from one input to the next.
+type splitter struct {
+	maxWord int
+	text    []byte
+	words   [][]byte
+}
+
+// split lends emit the words that each read completes.
+func (s *splitter) split(ctx context.Context, r io.Reader, emit func(words [][]byte) error) error {
+	for held := 0; ctx.Err() == nil; { // held bytes begin a word that the next read goes on with
+		s.text = slices.Grow(s.text[:held], readSize+1)
+		n, err := r.Read(s.text[held : held+readSize])
+		text, atEnd := s.text[:held+n], errors.Is(err, io.EOF)
+		if atEnd {
+			text = append(text, ' ')
+		} else if err != nil {
+			return err
+		}
+		words, start := s.words[:0], 0
+		for i := held; i < len(text); i++ {
+			if isSpace[text[i]] {
+				if i > start {
+					words = append(words, text[start:i])
+				}
+				start = i + 1
+			}
+		}
+		s.words = words
+		if len(text)-start > s.maxWord || len(words) > 0 && len(words[0]) > s.maxWord {
+			return restart.Permanent(fmt.Errorf("a word is longer than %d bytes", s.maxWord))
+		}
+		if err := emit(words); err != nil || atEnd {
+			return err
+		}
+		if held = len(text) - start; start > 0 {
+			copy(text, text[start:])
+		}
+	}
+	return context.Cause(ctx)
+}
+
+type entry struct {
+	word  string
+	count int64
+}
+
+// mostFrequent returns the first top words, or all for 0, by falling count and then by bytes.
+func mostFrequent(results []counts, top int) []entry {
+	var best []entry
+	var floor int64 // a word with a lower count cannot be among them
+	trim := func() {
+		slices.SortFunc(best, func(a, b entry) int {
+			if a.count != b.count {
+				return cmp.Compare(b.count, a.count)
+			}
+			return strings.Compare(a.word, b.word)
+		})
+		if top > 0 && len(best) > top {
+			best, floor = best[:top], best[top-1].count
+		}
+	}
+	for _, seen := range results {
+		for word, n := range seen {
+			if *n >= floor {
+				if best = append(best, entry{word, *n}); top > 0 && len(best)/2 > top {
+					trim()
+				}
+			}
+		}
+	}
+	trim()
+	return best
+}
