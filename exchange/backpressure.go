@@ -162,11 +162,6 @@ func (w *Writer) nextSegment(r request, c *cursor, begun bool) error {
 		if err := w.block(r); err != nil {
 			return err
 		}
-		if w.producer.Failed.Load() > 0 {
-			if err := w.allowance(c, 0).Err; err != nil {
-				return err
-			}
-		}
 	}
 }
 
@@ -187,9 +182,29 @@ func (w *Writer) reserve(c *cursor, size int) ([]buffer.Buffer, error) {
 		// With nothing open, the readers alone can free the whole pool.
 		if !w.sealAll() {
 			w.refusedAt.Store(int32(inUse))
+			if inUse == 0 {
+				w.holdIdle(min(need, w.pool.Size()) - 1)
+			}
 			return nil, ErrWouldBlock
 		}
 	}
+}
+
+// holdIdle takes up to n buffers until the next write, so that a starved pool is
+// not available before it has grown.
+func (w *Writer) holdIdle(n int) {
+	for range n {
+		if b, err := w.pool.TryGet(); err == nil {
+			w.held = append(w.held, b)
+		}
+	}
+}
+
+func (w *Writer) releaseHeld() {
+	for _, b := range w.held {
+		b.Release()
+	}
+	w.held = w.held[:0]
 }
 
 func (w *Writer) takeAll(c *cursor, n int) ([]buffer.Buffer, error) {
@@ -213,6 +228,9 @@ func (w *Writer) takeAll(c *cursor, n int) ([]buffer.Buffer, error) {
 
 // block waits, without mu, for something to change.
 func (w *Writer) block(r request) error {
+	if w.producer.Failed.Load() > 0 {
+		return w.failure() // the job is lost, so there is nothing to wait for
+	}
 	w.sealIfStarved()
 	if !r.wait {
 		return ErrWouldBlock
@@ -227,6 +245,9 @@ func (w *Writer) block(r request) error {
 		if err != nil {
 			return err
 		}
+	}
+	if w.err == nil && w.producer.Failed.Load() > 0 {
+		return w.failure()
 	}
 	return w.err
 }

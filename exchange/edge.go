@@ -15,6 +15,8 @@ type Edge struct {
 	ends                 ends
 }
 
+const maxTasks = 1<<24 - 1
+
 type ends int
 
 const (
@@ -41,16 +43,17 @@ func (e Edge) Receiving() Edge { e.ends = receivingEnd; return e }
 
 func (e Edge) validate() error {
 	switch {
-	case e.producers < 1:
-		return invalid.Field("the edge's number of producers", e.producers, "1 or more")
-	case e.consumers < 1:
-		return invalid.Field("the edge's number of consumers", e.consumers, "1 or more")
+	case e.producers < 1 || e.producers > maxTasks:
+		return invalid.Field("the edge's number of producers", e.producers, "1 to 16777215")
+	case e.consumers < 1 || e.consumers > maxTasks:
+		return invalid.Field("the edge's number of consumers", e.consumers, "1 to 16777215")
 	}
 	return nil
 }
 
-// sources returns the range of producers that a consumer reads.
-func (e Edge) sources(consumer int) (from, to int) {
+// Sources returns the producers that a consumer reads, from up to but excluding
+// to. They are its gate's channels, in order.
+func (e Edge) Sources(consumer int) (from, to int) {
 	if !e.pointwise {
 		return 0, e.producers
 	}
@@ -58,16 +61,21 @@ func (e Edge) sources(consumer int) (from, to int) {
 	return at(consumer), max(at(consumer)+1, at(consumer+1))
 }
 
-// targets returns the number of consumers that read a producer.
-func (e Edge) targets(producer int) int {
+// Targets returns the consumers that read a producer, from up to but excluding
+// to. They are its writer's targets, in order.
+func (e Edge) Targets(producer int) (from, to int) {
 	if !e.pointwise {
-		return e.consumers
+		return 0, e.consumers
 	}
-	first := func(p int) int64 {
-		return (int64(p)*int64(e.consumers) + int64(e.producers) - 1) / int64(e.producers)
+	// The first consumer whose sources start at p or later.
+	first := func(p int) int {
+		return int((int64(p)*int64(e.consumers) + int64(e.producers) - 1) / int64(e.producers))
 	}
-	return int(max(1, first(producer+1)-first(producer)))
+	to = first(producer + 1)
+	return min(first(producer), to-1), to
 }
+
+func count(from, to int) int { return to - from }
 
 // Memory is the part of a budget that some edges need, in bytes.
 type Memory struct {
@@ -79,16 +87,18 @@ type Memory struct {
 
 // MemoryFor returns what a set of edges needs, before any of it is set up.
 func MemoryFor(segmentSize int, config Config, edges ...Edge) (Memory, error) {
+	if segmentSize < 1 {
+		return Memory{}, invalid.Field("the segment size", segmentSize, "1 or more")
+	}
 	var buffers Memory
 	for _, e := range edges {
 		if err := e.validate(); err != nil {
 			return Memory{}, err
 		}
-		tasks, shareOf := e.producers, func(p int) (pool.Share, error) { return config.Buffers.Output(e.targets(p)) }
+		tasks, shareOf := e.producers, func(p int) (pool.Share, error) { return config.Buffers.Output(count(e.Targets(p))) }
 		if e.ends == receivingEnd {
 			tasks, shareOf = e.consumers, func(c int) (pool.Share, error) {
-				from, to := e.sources(c)
-				share, err := config.Buffers.Gate(to - from)
+				share, err := config.Buffers.Gate(count(e.Sources(c)))
 				return share.Share, err
 			}
 		}
@@ -137,7 +147,7 @@ func Connect(budget *pool.Global, edge Edge, config Config) (_ []*Writer, _ []*G
 	}()
 
 	for producer := range edge.producers {
-		w, err := NewWriter(budget, edge.targets(producer), config)
+		w, err := NewWriter(budget, count(edge.Targets(producer)), config)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -147,7 +157,7 @@ func Connect(budget *pool.Global, edge Edge, config Config) (_ []*Writer, _ []*G
 	var channels []*Channel
 	for consumer := range edge.consumers {
 		channels = channels[:0]
-		for producer, to := edge.sources(consumer); producer < to; producer++ {
+		for producer, to := edge.Sources(consumer); producer < to; producer++ {
 			channels = append(channels, writers[producer].Channel(attached[producer]))
 			attached[producer]++
 		}

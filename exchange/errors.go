@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/headrace/headrace/internal/channel"
+	"github.com/headrace/headrace/internal/signal"
 )
 
 var (
@@ -42,7 +43,7 @@ func (e *PeerError) Unwrap() error { return e.Cause }
 func (e *PeerError) Secondary() bool { return true }
 
 // failureCause returns the error to keep for a cause given to Fail.
-func failureCause(cause error) error { return channel.NotEOF(cmp.Or(cause, ErrClosed)) }
+func failureCause(cause error) error { return signal.NotEOF(cmp.Or(cause, ErrClosed)) }
 
 func tooLarge(size, limit int) error {
 	return fmt.Errorf("%w: %d bytes, and Config.MaxRecordSize is %d", ErrRecordTooLarge, size, limit)

@@ -116,6 +116,9 @@ func NewGate(budget *pool.Global, channels []*Channel, config Config) (_ *Gate, 
 	}
 	for i, c := range channels {
 		q := (*channel.Queue)(c)
+		if q == nil {
+			return nil, fmt.Errorf("channel %d is nil", i)
+		}
 		if q.SegmentSize != g.segmentSize {
 			return nil, fmt.Errorf("channel %d has segments of %d bytes, and the budget of %d", i, q.SegmentSize, g.segmentSize)
 		}

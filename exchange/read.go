@@ -104,7 +104,7 @@ func (g *Gate) Await(ctx context.Context, ready <-chan struct{}) error {
 			return nil
 		case <-ctx.Done():
 			g.mu.Lock()
-			return context.Cause(ctx)
+			return signal.Cause(ctx)
 		}
 	}
 }
@@ -127,7 +127,7 @@ func (g *Gate) readSlow(ctx context.Context, wait bool) ([]byte, error) {
 		case g.open == 0:
 			g.shutDown(io.EOF)
 		case ctx.Err() != nil:
-			return nil, context.Cause(ctx)
+			return nil, signal.Cause(ctx)
 		case g.beginTurn():
 		case !wait:
 			g.setIdle(true)
@@ -173,7 +173,7 @@ func (g *Gate) attend() error {
 func (g *Gate) call(handler func() error) error {
 	g.mu.Unlock()
 	defer g.mu.Lock()
-	return channel.NotEOF(handler())
+	return signal.NotEOF(handler())
 }
 
 func (g *Gate) takeUrgent(in *input) {

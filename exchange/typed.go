@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/headrace/headrace/internal/channel"
+	"github.com/headrace/headrace/internal/signal"
 )
 
 // An Encoder writes values of one type to a [Writer], serialising them straight
@@ -34,8 +34,12 @@ func (e *Encoder[T]) TryWrite(target int, value T) error {
 
 func (e *Encoder[T]) record(target int, value T) []byte {
 	record := e.encode(e.writer.AvailableBuffer(target, e.room), value)
-	// The room fades by a 1024th a value, until it is too small to cost anything.
-	e.room = max(len(record), e.room-e.room>>10)
+	// The room fades slowly, so that mixed sizes allocate nothing, but at once where
+	// it would keep small values out of the segments.
+	if e.room > e.writer.segmentSize/2 {
+		e.room = min(e.room, max(2*len(record), e.writer.segmentSize/2))
+	}
+	e.room = max(min(len(record), e.writer.maxRecord), e.room-e.room>>10)
 	return record
 }
 
@@ -74,7 +78,7 @@ func (d *Decoder[T]) value(record []byte, err error) (value T, _ error) {
 		return value, err
 	}
 	if value, err = d.decode(record); err != nil {
-		return value, fmt.Errorf("decoding a record from channel %d: %w", d.gate.Source(), channel.NotEOF(err))
+		return value, fmt.Errorf("decoding a record from channel %d: %w", d.gate.Source(), signal.NotEOF(err))
 	}
 	return value, nil
 }

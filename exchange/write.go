@@ -12,7 +12,7 @@ import (
 //
 // It waits while the target is back-pressured, and looks at ctx only then. If it
 // fails, no reader will see any of the record. A reader that has gone away is a
-// [*PeerError].
+// [*PeerError], for writes to it and for any write that would wait.
 func (w *Writer) Write(ctx context.Context, target int, record []byte) error {
 	return w.write(ctx, target, record, true)
 }
@@ -107,9 +107,10 @@ func (w *Writer) alerted(c *cursor) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	allowance := w.allowance(c, 0)
-	if allowance.Err != nil {
+	if w.err != nil || allowance.Err != nil && len(c.queues) == 1 {
 		return allowance.Err
 	}
+	// If one of many readers has left, the others have the record. The next write reports it.
 	c.end = min(c.end, w.endFor(c, allowance))
 	w.scheduleFlush(c)
 	return nil
@@ -130,6 +131,7 @@ func (w *Writer) writeSlow(r request, target int, payload []byte, flags channel.
 		return w.err
 	}
 	w.begun, w.available = true, false
+	w.releaseHeld()
 	if w.refusedAt.Load() != 0 {
 		w.refusedAt.Store(0)
 	}
@@ -200,6 +202,8 @@ func (w *Writer) writeFragments(r request, c *cursor, payload []byte, flags chan
 				reserved = reserved[1:]
 			} else if err := w.nextSegment(r, c, begun); err != nil {
 				return err
+			} else if err := w.allowance(c, 0).Err; err != nil {
+				return err
 			}
 		}
 		var part []byte
@@ -225,6 +229,9 @@ func (w *Writer) commit(c *cursor, payload []byte, flags channel.Flags, allowanc
 		c.records++
 	}
 	alerted := c.publish()
+	if w.producer.Failed.Load() > 0 && w.allowance(c, 0).Err != nil {
+		c.end = 0 // that may have been the alert
+	}
 	if batchIsDue || !allowance.Open {
 		w.flush(c)
 	} else if alerted {

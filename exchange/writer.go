@@ -57,6 +57,7 @@ type Writer struct {
 	mu              sync.Mutex
 	err             error // why nothing more can be written
 	begun, finished bool
+	held            []buffer.Buffer
 	unflushed       []*cursor
 	flushTimer      *time.Timer
 	segments        []int // that each target's window can use
@@ -193,6 +194,7 @@ func (w *Writer) shutDown(cause error) {
 	if w.flushTimer != nil {
 		w.flushTimer.Stop()
 	}
+	w.releaseHeld()
 	w.pool.Close()
 }
 

@@ -124,7 +124,7 @@ func (c *Conn) failChannels(cause error) bool {
 		c.mu.Unlock()
 		return false
 	}
-	c.err = &ConnError{channel.NotEOF(cause)}
+	c.err = &ConnError{signal.NotEOF(cause)}
 	var queues []*channel.Queue
 	for _, p := range c.offers {
 		if p.queue != nil {

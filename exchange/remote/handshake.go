@@ -3,13 +3,14 @@ package remote
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/headrace/headrace/internal/channel"
+	"github.com/headrace/headrace/internal/signal"
 )
 
 const version = 1
@@ -50,7 +51,7 @@ func handshake(ctx context.Context, conn net.Conn, segmentSize int, config Confi
 		err = writeErr
 	}
 	if !stop() {
-		err = context.Cause(ctx)
+		err = signal.Cause(ctx)
 	}
 
 	switch {
@@ -61,11 +62,11 @@ func handshake(ctx context.Context, conn net.Conn, segmentSize int, config Confi
 		err = fmt.Errorf("segment size is %d here and %d at the peer", ours.SegmentSize, theirs.SegmentSize)
 	default:
 		if err = theirs.config().validate(); err != nil {
-			err = fmt.Errorf("the peer's %w", err)
+			err = errors.New("the peer's " + err.Error())
 		}
 	}
 	if err != nil {
-		return Config{}, fmt.Errorf("%w: %w", ErrHandshake, channel.NotEOF(err))
+		return Config{}, fmt.Errorf("%w: %w", ErrHandshake, signal.NotEOF(err))
 	}
 	return theirs.config(), nil
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"io"
 	"net"
+	"runtime"
 
 	"github.com/headrace/headrace/internal/channel"
 	"github.com/headrace/headrace/internal/fifo"
@@ -13,6 +14,7 @@ const (
 	// A batch is closed once it has this many bytes, or lacks room for a speaker's frames.
 	batchBytes      = 512 << 10
 	framesPerStep   = 2
+	yieldAfter      = 128 << 10
 	unvectoredWrite = 64 << 10
 )
 
@@ -109,6 +111,12 @@ func (c *Conn) send() error {
 				c.hangUp()
 			}
 			break
+		}
+		if b.bytes >= yieldAfter {
+			// The release wakes writers onto this processor, where the next system call
+			// would keep them waiting.
+			b.reset()
+			runtime.Gosched()
 		}
 	}
 	return nil

@@ -2,7 +2,6 @@ package channel
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"sync"
 
@@ -34,14 +33,6 @@ type Consumer interface {
 
 // ErrAttached reports a second reader for one channel.
 var ErrAttached = errors.New("channel already has a reader")
-
-// NotEOF returns an error that cannot be taken for the end of a stream.
-func NotEOF(err error) error {
-	if errors.Is(err, io.EOF) {
-		return fmt.Errorf("%w (%s)", io.ErrUnexpectedEOF, err.Error())
-	}
-	return err
-}
 
 // A Queue carries segments and markers from one producer to one consumer.
 //
@@ -226,6 +217,10 @@ func (q *Queue) Terminate(cause error) {
 	}
 	q.err = cause
 	q.noteConstraint()
+	failed := cause != io.EOF //nolint:errorlint // a failure may wrap anything
+	if failed {
+		q.producer.Failed.Inc() // before anything that could wake or alert the producer
+	}
 	if q.tail != nil {
 		Piece{Buffer: q.segments.At(q.segments.Len() - 1).buffer}.Orphan()
 		q.tail.Alert()
@@ -235,14 +230,10 @@ func (q *Queue) Terminate(cause error) {
 	q.setThrottled(false)
 	dropped := q.segments
 	q.segments = fifo.Ring[queuedSegment]{}
-	failed := cause != io.EOF //nolint:errorlint // a failure may wrap anything
 	q.unlockAndTell(failed)
 
 	for dropped.Len() > 0 {
 		Piece{Buffer: dropped.Pop().buffer}.Release()
-	}
-	if failed {
-		q.producer.Failed.Inc()
 	}
 	q.producer.Terminated.Inc()
 	q.producer.Changed()

@@ -2,7 +2,12 @@
 // allocates nothing and works under testing/synctest.
 package signal
 
-import "context"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+)
 
 // Now is always ready.
 var Now = func() <-chan struct{} {
@@ -29,6 +34,21 @@ func Poll(c <-chan struct{}) bool {
 	}
 }
 
+// Cause returns why ctx ended. A group's context can be cancelled with io.EOF,
+// which a reader must not take for the end of its own stream.
+func Cause(ctx context.Context) error { return NotEOF(context.Cause(ctx)) }
+
+// NotEOF returns an error that cannot be taken for the end of a stream.
+func NotEOF(err error) error {
+	switch {
+	case err == io.EOF: //nolint:errorlint // a wrapped one has more to say
+		return io.ErrUnexpectedEOF
+	case errors.Is(err, io.EOF):
+		return fmt.Errorf("%w (%s)", io.ErrUnexpectedEOF, err.Error())
+	}
+	return err
+}
+
 // Wait takes a token from c, or returns why ctx ended.
 func Wait(ctx context.Context, c <-chan struct{}) error {
 	done := ctx.Done()
@@ -40,6 +60,6 @@ func Wait(ctx context.Context, c <-chan struct{}) error {
 	case <-c:
 		return nil
 	case <-done:
-		return context.Cause(ctx)
+		return Cause(ctx)
 	}
 }
