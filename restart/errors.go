@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+
+	"github.com/headrace/headrace/internal/invalid"
 )
 
 // Permanent marks err as not worth a restart. The result has err's message and
@@ -16,10 +18,12 @@ func Permanent(err error) error {
 	return &permanentError{err}
 }
 
-// IsPermanent reports whether err, or any error it wraps, was marked by [Permanent].
+// IsPermanent reports whether err, or any error it wraps, was marked by
+// [Permanent], or is Headrace's refusal of a setting, which no restart can mend.
 func IsPermanent(err error) bool {
-	_, ok := errors.AsType[*permanentError](err)
-	return ok
+	_, marked := errors.AsType[*permanentError](err)
+	_, badSetting := errors.AsType[*invalid.FieldError](err)
+	return marked || badSetting
 }
 
 type permanentError struct{ error }

@@ -180,3 +180,13 @@ func TestRunDoesNotStart(t *testing.T) {
 	require.EqualError(t, restart.Run(t.Context(), exponential(func(s *restart.Exponential) { s.Jitter = 1.5 }), never),
 		"restart: Exponential.Jitter is 1.5, want 0 to 1")
 }
+
+func TestRefusedSettingIsNotRetried(t *testing.T) {
+	calls := 0
+	err := restart.Run(t.Context(), restart.FixedDelay{Attempts: 3}, func(context.Context) error {
+		calls++
+		return fmt.Errorf("setting up: %w", restart.FixedDelay{Attempts: -1}.Validate())
+	})
+	require.ErrorContains(t, err, "Attempts is -1")
+	require.Equal(t, 1, calls)
+}
