@@ -4,6 +4,8 @@
 // A [Buffer] is a small value; copying it does not add a reference. Whoever gets
 // a buffer owns one reference and must release it once. After the last release,
 // every method of every copy panics, even if the segment has a new owner.
+// References are counted, not named: while others remain, one release too many
+// spends another holder's, and the panic comes at that holder's next call.
 //
 // Retain and Release are safe for concurrent use. The bytes and the length are
 // not synchronised: write from one goroutine, then share.
@@ -85,8 +87,11 @@ func (b Buffer) ReadFrom(r io.Reader) (int64, error) {
 
 // Slice returns a read-only view of bytes from to to, which owns a new reference.
 // It panics if they are outside what has been written.
-func (b Buffer) Slice(from, to int) Slice {
-	return Slice{b, slices.Clip(b.Bytes())}.Slice(from, to)
+func (b Buffer) Slice(from, to int) Slice { return b.view(slices.Clip(b.Bytes())[from:to:to]) }
+
+func (b Buffer) view(data []byte) Slice {
+	b.Retain()
+	return Slice{b, data}
 }
 
 // Retain adds a reference, which needs a Release of its own.

@@ -23,11 +23,7 @@ func (s Slice) Bytes() []byte {
 func (s Slice) Len() int { return len(s.Bytes()) }
 
 // Slice returns a narrower view, which owns a new reference.
-func (s Slice) Slice(from, to int) Slice {
-	data := s.Bytes()[from:to:to]
-	s.buffer.Retain()
-	return Slice{s.buffer, data}
-}
+func (s Slice) Slice(from, to int) Slice { return s.buffer.view(s.Bytes()[from:to:to]) }
 
 // ReadAt implements [io.ReaderAt].
 func (s Slice) ReadAt(p []byte, offset int64) (int, error) {

@@ -6,6 +6,8 @@
 package overdraft
 
 import (
+	"math"
+
 	"go.uber.org/atomic"
 
 	"github.com/headrace/headrace/internal/invalid"
@@ -26,7 +28,7 @@ func New(limit int) (*Account, error) {
 	if limit < 0 {
 		return nil, invalid.Field("Overdraft", limit, "0 or more")
 	}
-	return &Account{limit: limit}, nil
+	return &Account{limit: min(limit, math.MaxInt32)}, nil
 }
 
 // CanBorrow reports whether less than the limit is owed.
@@ -57,7 +59,9 @@ func (a *Account) Repay() bool {
 
 // Rebase sets the debt after the pool's size has changed under it. A pool that
 // shrinks can owe more than the limit; that does not count towards Peak.
-func (a *Account) Rebase(held, size int) { a.owed.Store(int32(max(0, held-size))) }
+func (a *Account) Rebase(held, size int) {
+	a.owed.Store(int32(min(max(0, held-size), math.MaxInt32)))
+}
 
 // Owed returns the number of buffers held beyond the pool's size.
 func (a *Account) Owed() int { return int(a.owed.Load()) }

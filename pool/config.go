@@ -55,8 +55,8 @@ type Share struct {
 
 func (s Share) validate() error {
 	switch {
-	case s.Required < 1:
-		return invalid.Field("pool.Share.Required", s.Required, "1 or more")
+	case s.Required < 1 || s.Required > Unlimited:
+		return invalid.Field("pool.Share.Required", s.Required, "1 to 2147483647")
 	case s.Max < s.Required:
 		return invalid.Field("pool.Share.Max", s.Max, "at least Required")
 	}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 
+	"go.uber.org/atomic"
+
 	"github.com/headrace/headrace/overdraft"
 )
 
@@ -12,6 +14,7 @@ import (
 type Global struct {
 	config Config
 	total  int
+	lends  atomic.Bool // a segment is free that no pool requires; spares overdraft a futile lock
 
 	// mu guards the books of the budget and of all its pools. Whoever changes
 	// them leaves through unlock, which notifies pools only once mu is free.
@@ -120,9 +123,11 @@ func (g *Global) closePool(p *Local) {
 	}
 	g.open--
 	g.setShare(p, Share{})
-	p.stopRequestTimer()
+	if p.starved {
+		g.starved = slices.DeleteFunc(g.starved, func(other *Local) bool { return other == p })
+	}
 	g.dismissIfDrained(p)
-	g.toNotify = append(g.toNotify, p)
+	g.notifyLater(p)
 }
 
 func (g *Global) dismissIfDrained(p *Local) {
@@ -131,10 +136,21 @@ func (g *Global) dismissIfDrained(p *Local) {
 	}
 }
 
+// notifyLater has unlock notify p.
+func (g *Global) notifyLater(p *Local) {
+	if n := len(g.toNotify); n == 0 || g.toNotify[n-1] != p {
+		g.toNotify = append(g.toNotify, p)
+	}
+}
+
 // unlock releases mu and then notifies the pools that changed under it.
 func (g *Global) unlock() {
-	pools := g.toNotify
-	g.toNotify = nil
+	if lends := g.total-g.owned > g.claims; lends != g.lends.Load() {
+		g.lends.Store(lends)
+	}
+	pools := append(make([]*Local, 0, 8), g.toNotify...) // on the stack, if they fit
+	clear(g.toNotify)
+	g.toNotify = g.toNotify[:0]
 	g.mu.Unlock()
 	for _, p := range pools {
 		p.notify()

@@ -19,11 +19,16 @@ func (g *Global) setShare(p *Local, share Share) {
 	g.claims -= p.claim()
 	p.share = share
 	g.claims += p.claim()
+	if p.claim() == 0 {
+		p.stopRequestTimer()
+	} else if p.starved {
+		g.notifyLater(p) // its waiters may now be owed buffers, and need a timer
+	}
 
 	spare := g.total - g.required
 	wasRationed := g.rationed
 	g.rationed = g.appetite > int64(spare)
-	if g.rationed || wasRationed {
+	if (g.rationed || wasRationed) && !g.closed {
 		g.redistribute(spare)
 	} else {
 		g.setSize(p, share.Max)
@@ -62,10 +67,12 @@ func (g *Global) setSize(p *Local, size int) {
 	}
 	p.size.Store(int32(size))
 	owned := int(p.owned.Load())
-	p.account.Rebase(owned, size)
-	g.settle(p)
+	if owned > min(old, size) { // otherwise nothing was owed, and nothing is
+		p.account.Rebase(owned, size)
+		g.settle(p)
+	}
 	if size > old && owned >= old && old > 0 {
-		g.toNotify = append(g.toNotify, p)
+		g.notifyLater(p)
 	}
 }
 

@@ -1,7 +1,7 @@
 package pool
 
 import (
-	"math"
+	"math/big"
 	"time"
 
 	"github.com/headrace/headrace/internal/invalid"
@@ -89,6 +89,15 @@ func (s Sizing) target(channels int) (int, error) {
 // carry bytesPerSecond over a link with the given round trip: at least 1, and at
 // most Unlimited.
 func BuffersFor(bytesPerSecond int64, roundTrip time.Duration, bufferSize int) int {
-	buffers := math.Ceil(float64(bytesPerSecond) * roundTrip.Seconds() / float64(max(1, bufferSize)))
-	return int(min(max(buffers, 1), Unlimited))
+	if bytesPerSecond <= 0 || roundTrip <= 0 {
+		return 1
+	}
+	// In floating point, a link that fills its buffers exactly can get one too many.
+	inFlight := new(big.Int).Mul(big.NewInt(bytesPerSecond), big.NewInt(int64(roundTrip)))
+	perBuffer := new(big.Int).Mul(big.NewInt(int64(max(1, bufferSize))), big.NewInt(int64(time.Second)))
+	full, rest := new(big.Int).QuoRem(inFlight, perBuffer, new(big.Int))
+	if full.Cmp(big.NewInt(Unlimited)) >= 0 {
+		return Unlimited
+	}
+	return int(full.Int64()) + rest.Sign()
 }

@@ -43,6 +43,9 @@ func (g *Global) canSupply(p *Local) bool {
 
 // supply moves a segment to p, as a parked slot that may still need memory.
 func (g *Global) supply(p *Local) (*segment.Slot, error) {
+	if !g.lends.Load() && p.owned.Load() >= p.size.Load() && !p.closed.Load() {
+		return nil, ErrExhausted
+	}
 	g.mu.Lock()
 	defer g.unlock()
 	if p.closed.Load() {
@@ -63,6 +66,8 @@ func (g *Global) supply(p *Local) (*segment.Slot, error) {
 		slot.Data, g.idle[last] = g.idle[last], nil
 		g.idle = g.idle[:last]
 	}
+	// Slots freed since the caller looked saw no debt, and no later release may come.
+	g.settle(p)
 	return slot, nil
 }
 
@@ -84,25 +89,32 @@ func (g *Global) reclaim(p *Local) bool {
 	handle, ok := p.slots.claim(0)
 	if ok {
 		g.retire(p, handle.Park())
+		// Whoever looked just now found the slot taken, or a debt, and went to wait.
+		g.notifyLater(p)
 	}
 	return ok
 }
 
 // settle pays p's debt with its free slots. Later releases pay the rest.
 func (g *Global) settle(p *Local) {
-	for p.account.Owed() > 0 && g.reclaim(p) {
+	for p.account.Owed() > 0 {
+		if !g.reclaim(p) {
+			return
+		}
 	}
 }
 
-// feedStarved lets starved pools try again after the books have changed.
+// feedStarved lets starved pools try again if the budget has a free segment. So a
+// request timer runs only while its pool is starved and the budget is empty.
 func (g *Global) feedStarved() {
+	if g.owned == g.total {
+		return
+	}
 	for _, p := range g.starved {
 		p.starved = false
-		if g.owned < g.total {
-			p.stopRequestTimer()
-		}
+		p.stopRequestTimer()
+		g.notifyLater(p)
 	}
-	g.toNotify = append(g.toNotify, g.starved...)
 	clear(g.starved)
 	g.starved = g.starved[:0]
 }
@@ -118,7 +130,7 @@ func (p *Local) startRequestTimer() {
 		defer g.unlock()
 		if p.requestTimer.Load() == timer {
 			p.overdue.Store(true)
-			g.toNotify = append(g.toNotify, p)
+			g.notifyLater(p)
 		}
 	})
 	p.requestTimer.Store(timer)
