@@ -12,7 +12,7 @@ func readLegacy(name, text string) Source {
 	if strings.Contains(text, "\x00") {
 		return unreadable(name, errors.New("not UTF-8 text; save it as UTF-8"))
 	}
-	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(text, "\ufeff"))
+	text = plainLines(text)
 
 	s := Source{name: name}
 	var nesting outline
@@ -26,7 +26,7 @@ func readLegacy(name, text string) Source {
 		}
 		indent := strings.Index(line, content)
 		prefix := nesting.prefixAt(indent)
-		key, value, found := strings.Cut(content, ": ")
+		key, value, found := cutAtColon(content)
 		if key = strings.TrimSpace(key); found && key != "" {
 			if !isKnown(key) && prefix != "" && isMeantForUs(prefix+key) {
 				s.fail(number, prefix+key, errors.New("is nested, which flink-conf.yaml does not allow; write the whole key, or name the file config.yaml"))
@@ -46,6 +46,21 @@ func readLegacy(name, text string) Source {
 		}
 	}
 	return s
+}
+
+// plainLines drops a byte-order mark, and ends every line with \n.
+func plainLines(text string) string {
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(text, "\ufeff"))
+}
+
+// cutAtColon cuts at the first colon that any kind of space follows.
+func cutAtColon(line string) (key, value string, found bool) {
+	for i, r := range line {
+		if unicode.IsSpace(r) && i > 0 && line[i-1] == ':' {
+			return line[:i-1], line[i:], true
+		}
+	}
+	return line, "", false
 }
 
 func endsKey(r rune) bool { return r == ':' || r == '=' || unicode.IsSpace(r) }

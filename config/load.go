@@ -71,6 +71,9 @@ func (l *loader) apply(s *Source) {
 			ours[e.key] = e
 		case !isMeantForUs(e.key):
 			l.skipped[e.key] = true
+			if err := swallowed(e); err != nil {
+				s.fail(e.line, e.key, err)
+			}
 		case len(s.errs) < maxSuggestions:
 			s.fail(e.line, e.key, explainUnknown(e.key))
 		default:

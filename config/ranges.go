@@ -84,7 +84,8 @@ func tryBacklog(maxBuffersPerChannel int) error {
 
 // report turns a package's errors about its fields into errors about keys.
 func (l *loader) report(err error) {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+	var joined interface{ Unwrap() []error }
+	if errors.As(err, &joined) {
 		for _, err := range joined.Unwrap() {
 			l.report(err)
 		}

@@ -15,8 +15,18 @@ const (
 	longestKey = 128
 )
 
-// ourPrefixes hold no other program's keys.
-var ourPrefixes = []string{restartPrefix, networkPrefix, memoryPrefix + "network."}
+// ourSections hold no other program's keys.
+var ourSections = []string{"restart-strategy", "taskmanager.network.memory", "taskmanager.memory.network"}
+
+// Within the sections of Flink's that we share, these words occur in our keys alone.
+var (
+	sharedSections = []string{"taskmanager", "jobmanager", "execution"}
+	ourWords       = []string{
+		"buffer-debloat", "buffer-timeout", "failover-strategy", "runtime-mode", "segment-size", "min-segment-size",
+		"starting-segment-size", "buffers-per-channel", "floating-buffers-per-gate", "max-buffers-per-channel",
+		"max-overdraft-buffers-per-gate",
+	}
+)
 
 // A spelling is a key of ours, current or deprecated.
 type spelling struct{ key, letters string }
@@ -38,9 +48,43 @@ func isKnown(key string) bool {
 // isMeantForUs reports whether a key is ours, or a mistake for one of ours.
 func isMeantForUs(key string) bool {
 	bare := letters(key)
-	return misplaced(key) != "" ||
-		slices.ContainsFunc(ourPrefixes, func(prefix string) bool { return isAtOrUnder(key, prefix[:len(prefix)-1]) }) ||
+	return misplaced(key) != "" || hasOurWord(key) || lostItsSection(key) ||
+		slices.ContainsFunc(ourSections, func(section string) bool { return isAtOrUnder(key, section) }) ||
 		slices.ContainsFunc(spellings, func(s spelling) bool { return isAtOrUnder(key, s.key) || isWithin(maxSlips, bare, s.letters) })
+}
+
+// lostItsSection reports a strategy's parameter that is indented too little.
+func lostItsSection(key string) bool {
+	return strings.Contains(key, ".") && isKnown(restartPrefix+key)
+}
+
+func hasOurWord(key string) bool {
+	if section, rest, _ := strings.Cut(key, "."); slices.Contains(sharedSections, section) {
+		for word := range strings.SplitSeq(rest, ".") {
+			if slices.Contains(ourWords, word) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// swallowed reports an entry that has keys of ours in its value, as a missing
+// space or a stray dash brings about, or that gives a value to a whole section.
+func swallowed(e entry) error {
+	if strings.HasSuffix(e.key, ".config.yaml") || strings.HasSuffix(e.key, ".flink-conf.yaml") {
+		return errors.New("holds a whole file, as in a ConfigMap; load that file instead")
+	}
+	for _, s := range spellings {
+		if !isAtOrUnder(s.key, e.key) {
+			continue
+		}
+		child, _, _ := strings.Cut(strings.TrimPrefix(s.key[len(e.key):], "."), ".")
+		if strings.Contains(e.key, ".") || strings.Contains(e.text, child+":") || strings.Contains(e.text, child+".") {
+			return fmt.Errorf(`has a value, want lines of "key: value" under it, as for %s`, s.key)
+		}
+	}
+	return nil
 }
 
 func isAtOrUnder(key, parent string) bool {
@@ -49,10 +93,10 @@ func isAtOrUnder(key, parent string) bool {
 }
 
 // misplaced returns the key of ours that key ends with, as when a whole manifest
-// is loaded. The one-word key could be anybody's, and does not count.
+// is loaded.
 func misplaced(key string) string {
 	for _, s := range spellings {
-		if parent, ok := strings.CutSuffix(key, s.key); ok && strings.HasSuffix(parent, ".") && strings.Contains(s.key, ".") {
+		if parent, ok := strings.CutSuffix(key, s.key); ok && strings.HasSuffix(parent, ".") {
 			return s.key
 		}
 	}
@@ -70,7 +114,11 @@ func explainUnknown(key string) error {
 	bare = bare[:min(len(bare), longestKey)]
 	nearest, least := "", longestKey+1
 	for _, s := range spellings {
-		if d := distance(bare, s.letters); d < least {
+		d := distance(bare, s.letters)
+		if strings.HasSuffix(s.key, "."+key) {
+			d = 0 // It has lost its section.
+		}
+		if d < least {
 			nearest, least = s.key, d
 		}
 	}

@@ -58,7 +58,7 @@ func decimal(field *float64, bits int) value {
 	return bind(field, func(text string) (float64, error) {
 		n, err := strconv.ParseFloat(fold(text), bits)
 		if err != nil || !decimalPattern.MatchString(fold(text)) {
-			return 0, badValue(text, "a number with a decimal point, such as 0.5")
+			return 0, badValue(text, "a number such as 2 or 0.5")
 		}
 		return n, nil
 	}, func(n float64) string { return strconv.FormatFloat(n, 'g', -1, bits) })

@@ -29,7 +29,7 @@ func readYAML(name string, data []byte) Source {
 	f := flattener{Source: Source{name: name}, room: flatSizeFloor + flatSizeFactor*len(data)}
 	var documents []yaml.Node
 	if err := yaml.Load(data, &documents, yaml.WithAllDocuments()); err != nil {
-		f.stop(syntaxError(err))
+		f.stop(syntaxError(err, data))
 		return f.Source
 	}
 	seen := false
@@ -39,7 +39,7 @@ func readYAML(name string, data []byte) Source {
 		case seen:
 			f.stop(root.Line, errors.New("a second YAML document, want one; from a Kubernetes manifest, pass only its flinkConfiguration"))
 		case root.Kind != yaml.MappingNode:
-			f.stop(root.Line, errors.New(`want lines of "key: value", with a space after the colon`))
+			f.stop(root.Line, errors.New(`want lines of "key: value", with a space after the colon`+invisibleCause(data, root.Line)))
 		default:
 			seen = true
 			f.mapping("", root, 0)
@@ -48,7 +48,7 @@ func readYAML(name string, data []byte) Source {
 	return f.Source
 }
 
-func syntaxError(err error) (line int, reason error) {
+func syntaxError(err error, data []byte) (line int, reason error) {
 	failure, ok := errors.AsType[*yaml.LoadError](err)
 	if !ok {
 		return 0, err
@@ -57,7 +57,24 @@ func syntaxError(err error) (line int, reason error) {
 	if start := failure.ContextMark.Line; start > 0 && start != failure.Mark.Line {
 		message += fmt.Sprintf(" (%s from line %d)", failure.ContextMsg, start)
 	}
-	return failure.Mark.Line, errors.New(message)
+	return failure.Mark.Line, errors.New(message + invisibleCause(data, failure.Mark.Line))
+}
+
+// invisibleCause names what cannot be seen in an editor, up to the line of an error.
+func invisibleCause(data []byte, last int) string {
+	cause, number := "", 0
+	for line := range strings.Lines(plainLines(string(data))) {
+		if number++; number > last {
+			break
+		}
+		line, _, _ = strings.Cut(line, "#")
+		if strings.Contains(line, "\u00a0") {
+			cause = fmt.Sprintf("; line %d has a no-break space", number)
+		} else if number == last && strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
+			cause = "; indent with spaces, not tabs"
+		}
+	}
+	return cause
 }
 
 // stop gives up on the rest of the file.

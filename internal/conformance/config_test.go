@@ -313,11 +313,15 @@ func checkStrategyChoice(t *testing.T, vector configVector) string {
 	jobType, jobChooses := strategyType(vector.Job)
 	clusterType, clusterChooses := strategyType(vector.Cluster)
 	const misspelt = "restart-strategy.fixed-delay.attempt"
-	if rule, ok := map[string]string{"fallback": fallbackRule, " none": spacesRule}[jobType+clusterType]; ok {
+	if only := jobType + clusterType; only == "fallback" || only == " none" {
 		require.NoError(t, err)
 		require.Equal(t, restart.None{}, settings.Restart)
-		return rule
-	} else if _, ok := vector.Job[misspelt]; ok {
+		if only == "fallback" {
+			return fallbackRule
+		}
+		return spacesRule
+	}
+	if _, ok := vector.Job[misspelt]; ok {
 		require.Contains(t, refusedKeys(t, err), misspelt)
 		return unknownKeyRule
 	}
@@ -538,12 +542,11 @@ func checkSample(t *testing.T, path string) string {
 	}
 	outcome := matched
 	if err != nil {
-		// Only keys under our prefix that Flink did not read may be refused. The rest must match.
+		// Only keys that Flink did not read may be refused. The rest must match.
 		outcome = unknownKeyRule
 		for _, key := range refusedKeys(t, err) {
-			require.True(t, strings.HasPrefix(key, networkKeys), key)
 			require.NotContains(t, want, key)
-			require.ErrorContains(t, err, key+": unknown key; did you mean "+networkKeys)
+			require.ErrorContains(t, err, key+": unknown key; did you mean ")
 			text = []byte(strings.ReplaceAll(string(text), "\n"+key+":", "\n#"))
 		}
 	}
