@@ -120,15 +120,25 @@ func (s *slotSet) claim(firstWord int) (segment.Handle, bool) {
 	return segment.Handle{}, false
 }
 
-// anyFree reports whether a slot is free. If none is, all are left watched.
+// anyFree reports whether a slot is free. If none is, all are left watched. No
+// lock may be held.
 func (s *slotSet) anyFree() bool {
 	if slot := s.recent.Load(); slot != nil && slot.FreeOrWatch() {
 		return true
 	}
+	passed := 0
 	for w, word := range s.table.Load().listed {
 		for listed := word.Load(); listed != 0; listed &= listed - 1 {
 			if s.table.Load().slots[w*64+bits.TrailingZeros64(listed)].FreeOrWatch() {
 				return true
+			}
+			if passed++; passed > fewSlots {
+				// Only claim unlists held slots, so that the next call need not pass them again.
+				handle, ok := s.claim(w)
+				if ok {
+					handle.Release()
+				}
+				return ok
 			}
 		}
 	}
