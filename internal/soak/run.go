@@ -1,0 +1,149 @@
+package soak
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime/pprof"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/headrace/headrace/exchange"
+	"github.com/headrace/headrace/failover"
+	"github.com/headrace/headrace/failover/supervisor"
+	"github.com/headrace/headrace/restart"
+)
+
+// stallAfter is hundreds of times what a job needs.
+const stallAfter = 30 * time.Second
+
+// A Tally counts what jobs went through, so that a test can tell that it tested something.
+type Tally struct {
+	Jobs, Records int
+	Faults        [Cut + 1]int
+	// Checkpoints counts those that were completed, and Aborted the others.
+	Checkpoints, Aborted int
+	// Restores counts the attempts that began from a checkpoint, and Replays those
+	// whose checkpoint held data in flight.
+	Restores, Replays int
+	CancelledCalls    int
+}
+
+// Add adds other to t.
+func (t *Tally) Add(other Tally) {
+	t.Jobs += other.Jobs
+	t.Records += other.Records
+	for fault, n := range other.Faults {
+		t.Faults[fault] += n
+	}
+	t.Checkpoints += other.Checkpoints
+	t.Aborted += other.Aborted
+	t.Restores += other.Restores
+	t.Replays += other.Replays
+	t.CancelledCalls += other.CancelledCalls
+}
+
+// A run is what outlives the attempts of a job, which never overlap.
+type run struct {
+	Job
+	cluster    *Cluster
+	supervised *supervisor.Job
+	// violate ends the run for something that must not happen.
+	violate context.CancelCauseFunc
+
+	faultsUsed int
+	lastID     uint64
+	stored     *checkpoint // nil before the first
+	latest     atomic.Pointer[attempt] // that was wired
+	tally      Tally
+}
+
+// Run runs a job to its end. It fails if a record is lost, doubled, damaged or
+// out of order, if the job stalls, or if anything fails that it did not break itself.
+func (c *Cluster) Run(ctx context.Context, job Job) (Tally, error) {
+	ctx, violate := context.WithCancelCause(ctx)
+	defer violate(nil)
+	r := &run{Job: job, cluster: c, violate: violate, tally: Tally{Jobs: 1}}
+	watchdog := time.AfterFunc(stallAfter, func() { violate(r.stalled()) })
+	defer watchdog.Stop()
+
+	err := r.supervise(ctx)
+	if err == nil {
+		err = errors.Join(context.Cause(ctx), r.checkTotals())
+	}
+	if err != nil {
+		return Tally{}, fmt.Errorf("job %+v: %w", job, err)
+	}
+	return r.tally, nil
+}
+
+func (r *run) stalled() error {
+	var scene strings.Builder
+	if a := r.latest.Load(); a != nil {
+		for _, t := range a.tasks {
+			if t.in != nil {
+				fmt.Fprintf(&scene, "%v on host %d reads %+v\n", t, t.host, t.in.Stats())
+			}
+			if t.out != nil {
+				fmt.Fprintf(&scene, "%v on host %d writes %+v\n", t, t.host, t.out.Stats())
+			}
+		}
+	}
+	fmt.Fprintf(&scene, "budgets: %+v, %+v\n", r.cluster.Budgets[0].Stats(), r.cluster.Budgets[1].Stats())
+	_ = pprof.Lookup("goroutine").WriteTo(&scene, 1)
+	return fmt.Errorf("not done after %v\n%s", stallAfter, &scene)
+}
+
+func operator(stage int) string { return "stage" + strconv.Itoa(stage) }
+
+func (r *run) supervise(ctx context.Context) error {
+	var b failover.Builder
+	for stage, tasks := range r.Stages {
+		b.Operator(operator(stage), tasks)
+		if stage > 0 {
+			b.Connect(operator(stage-1), operator(stage), failover.AllToAll, failover.Pipelined)
+		}
+	}
+	graph, err := b.Build()
+	if err != nil {
+		return err
+	}
+	config := supervisor.DefaultConfig()
+	config.Strategy = restart.FixedDelay{Attempts: restart.Unlimited, Delay: time.Millisecond}
+	if r.supervised, err = supervisor.New(graph, r.setUp, config); err != nil {
+		return err
+	}
+	return r.supervised.Run(ctx)
+}
+
+func (r *run) newRandom(attempt, purpose int) *rand.Rand {
+	return rand.New(rand.NewPCG(r.Seed, uint64(attempt)<<16|uint64(purpose)))
+}
+
+// checkTotals checks that nothing is missing at the end of a stream. The tasks
+// have checked all before it.
+func (r *run) checkTotals() error {
+	want := make([]int, r.Stages[0]*keys)
+	for source := range r.Stages[0] {
+		for seq := range r.recordsOf(source) {
+			want[streamOf(source, seq)]++
+			r.tally.Records++
+		}
+	}
+	last := len(r.Stages) - 1
+	for _, sink := range r.latest.Load().stages[last] {
+		for stream, got := range sink.state.seen {
+			want := want[stream]
+			if target := r.route(stream, last); target != sink.index && target != exchange.All {
+				want = 0
+			}
+			if got != want {
+				return fmt.Errorf("%v counted %d records of stream %d, want %d", sink, got, stream, want)
+			}
+		}
+	}
+	return nil
+}
