@@ -21,12 +21,11 @@ var sample string
 // An input is a text that each attempt reads from its start.
 type input struct {
 	name     string
-	size     int64 // if known
-	isStream bool  // such as standard input or a pipe, which cannot be read again
+	isStream bool // such as standard input or a pipe, which cannot be read again
 	reader   func() (io.ReadCloser, error)
 }
 
-// open returns the text or, to fail, half of it and then an error.
+// open returns the text or, to fail, at most its first MiB and then an error.
 func (in input) open(attempt int, fail bool) (io.ReadCloser, error) {
 	if in.isStream && attempt > 1 {
 		return nil, restart.Permanent(fmt.Errorf("%s cannot be read again", in.name))
@@ -38,7 +37,7 @@ func (in input) open(attempt int, fail bool) (io.ReadCloser, error) {
 	return struct {
 		io.Reader
 		io.Closer
-	}{io.MultiReader(io.LimitReader(r, in.size/2), iotest.ErrReader(errors.New("simulated failure"))), r}, nil
+	}{io.MultiReader(io.LimitReader(r, 1<<20), iotest.ErrReader(errors.New("simulated failure"))), r}, nil
 }
 
 // findInputs lists what paths name. Inside a folder it takes the regular files, and follows no link.
@@ -51,8 +50,7 @@ func findInputs(paths []string, stdin io.Reader) (inputs []input, err error) {
 			if slices.Contains(paths[:i], path) {
 				return nil, errors.New("standard input is named twice, and can be read only once")
 			}
-			reader := func() (io.ReadCloser, error) { return io.NopCloser(stdin), nil }
-			inputs = append(inputs, input{name: "standard input", isStream: true, reader: reader})
+			inputs = append(inputs, standardInput(stdin))
 			continue
 		}
 		info, err := os.Stat(path)
@@ -60,15 +58,13 @@ func findInputs(paths []string, stdin io.Reader) (inputs []input, err error) {
 			return nil, err
 		}
 		if !info.IsDir() {
-			inputs = append(inputs, file(path, info))
+			inputs = append(inputs, file(path, info.Mode()))
 			continue
 		}
 		// The separator makes the walk enter a path that is itself a link.
 		err = filepath.WalkDir(path+string(filepath.Separator), func(path string, entry fs.DirEntry, err error) error {
 			if err == nil && entry.Type().IsRegular() {
-				if info, err = entry.Info(); err == nil {
-					inputs = append(inputs, file(path, info))
-				}
+				inputs = append(inputs, file(path, entry.Type()))
 			}
 			return err
 		})
@@ -79,13 +75,25 @@ func findInputs(paths []string, stdin io.Reader) (inputs []input, err error) {
 	return inputs, nil
 }
 
-func file(path string, info fs.FileInfo) input {
-	return input{path, info.Size(), !info.Mode().IsRegular(), func() (io.ReadCloser, error) { return os.Open(path) }}
+func file(path string, mode fs.FileMode) input {
+	return input{path, !mode.IsRegular(), func() (io.ReadCloser, error) { return os.Open(path) }}
+}
+
+// standardInput goes through a pipe, because closing it would not end a blocked read.
+func standardInput(stdin io.Reader) input {
+	return input{"standard input", true, func() (io.ReadCloser, error) {
+		r, w := io.Pipe()
+		go func() {
+			_, err := io.Copy(w, stdin)
+			w.CloseWithError(err)
+		}()
+		return r, nil
+	}}
 }
 
 func stored(name string, text io.ReaderAt, size int64) input {
 	reader := func() (io.ReadCloser, error) { return io.NopCloser(io.NewSectionReader(text, 0, size)), nil }
-	return input{name: name, size: size, reader: reader}
+	return input{name: name, reader: reader}
 }
 
 // spool copies a stream to a temporary file, so that it can be read again.

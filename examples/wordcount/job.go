@@ -13,6 +13,7 @@ import (
 	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/failover/supervisor"
 	"github.com/headrace/headrace/pool"
+	"github.com/headrace/headrace/restart"
 )
 
 // counts holds pointers, so that counting a known word allocates nothing.
@@ -98,32 +99,28 @@ func (j *job) setUp(_ context.Context, region *supervisor.RegionAttempt) (superv
 	}, err
 }
 
-// read takes inputs until none is left. With -fail, the middle one breaks halfway.
+// read takes inputs until none is left. With -fail, the middle one breaks.
 func (j *job) read(ctx context.Context, w *exchange.Writer, attempt int) error {
-	batches := make([][][]byte, j.parallelism)
-	send := func(words [][]byte) error {
-		for _, word := range words {
-			target := uint64(uint32(maphash.Bytes(j.seed, word))) * uint64(len(batches)) >> 32
-			batches[target] = append(batches[target], word)
-		}
-		for target, batch := range batches {
-			if _, err := w.WriteBatch(ctx, target, batch); err != nil {
-				return err
-			}
-			batches[target] = batch[:0]
-		}
-		j.words.Add(int64(len(words)))
-		return nil
+	send := func(word []byte) error {
+		hash := uint64(uint32(maphash.Bytes(j.seed, word)))
+		return w.Write(ctx, int(hash*uint64(j.parallelism)>>32), word) // as hash % N, without a division
 	}
-	s := splitter{maxWord: j.Exchange.MaxRecordSize}
+	s := splitter{maxWord: j.Exchange.MaxRecordSize, found: &j.words}
 	for i := int(j.taken.Add(1) - 1); i < len(j.inputs); i = int(j.taken.Add(1) - 1) {
 		in := j.inputs[i]
 		r, err := in.open(attempt, attempt <= j.fail && i == len(j.inputs)/2)
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(s.split(ctx, r, send), r.Close()); err != nil {
-			return fmt.Errorf("%q: %w", in.name, err)
+		stop := context.AfterFunc(ctx, func() { r.Close() }) // a read heeds no context
+		err = s.split(ctx, r, send)
+		stop()
+		r.Close()
+		if errors.Is(err, exchange.ErrRecordTooLarge) {
+			err = restart.Permanent(fmt.Errorf("a word is longer than %d bytes", s.maxWord))
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", in.name, err)
 		}
 	}
 	return w.Finish()

@@ -145,14 +145,37 @@ func TestMissingFileIsNotRetried(t *testing.T) {
 	require.True(t, restart.IsPermanent(err), "nor is one that goes after it was listed")
 }
 
+func TestSilentStandardInputDoesNotHoldUpAnError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		silent, w := io.Pipe()
+		defer w.Close()
+		unreadable := input{name: "secret", reader: func() (io.ReadCloser, error) {
+			time.Sleep(time.Millisecond) // until the other reader is blocked
+			return nil, fs.ErrPermission
+		}}
+		opts, err := parseFlags([]string{"-parallelism=2"})
+		require.NoError(t, err)
+		start := time.Now()
+		_, err = countWords(t.Context(), opts, []input{standardInput(silent), unreadable}, log.New(io.Discard, "", 0))
+		require.ErrorIs(t, err, fs.ErrPermission)
+		require.Less(t, time.Since(start), time.Second)
+	})
+}
+
 func TestWordOverTheLimit(t *testing.T) {
 	const limit = readSize + 10
-	for _, end := range []string{"", " b"} {
-		s, ignore := splitter{maxWord: limit}, func([][]byte) error { return nil }
-		require.NoError(t, s.split(t.Context(), strings.NewReader("a "+strings.Repeat("x", limit)+end), ignore))
-		err := s.split(t.Context(), strings.NewReader("a "+strings.Repeat("x", limit+1)+end), ignore)
-		require.ErrorContains(t, err, "a word is longer than")
-		require.True(t, restart.IsPermanent(err))
+	opts, err := parseFlags([]string{"-"})
+	require.NoError(t, err)
+	opts.Exchange.MaxRecordSize = limit
+	for size, fits := range map[int]bool{limit: true, limit + 1: false, 10 * limit: false} {
+		var status strings.Builder
+		err := run(t.Context(), opts, strings.NewReader("a "+strings.Repeat("x", size)), io.Discard, log.New(&status, "", 0))
+		if fits {
+			require.NoError(t, err)
+		} else {
+			require.ErrorContains(t, err, "standard input: a word is longer than")
+			require.NotContains(t, status.String(), "restarting")
+		}
 	}
 }
 

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
+	"sync/atomic"
 
-	"github.com/headrace/headrace/restart"
+	"github.com/headrace/headrace/exchange"
 )
 
 const readSize = 32 << 10
@@ -19,12 +19,12 @@ var isSpace = [256]bool{' ': true, '\t': true, '\n': true, '\v': true, '\f': tru
 // A splitter finds words, and keeps its memory from one input to the next.
 type splitter struct {
 	maxWord int
+	found   *atomic.Int64 // counts the words
 	text    []byte
-	words   [][]byte
 }
 
-// split lends emit the words that each read completes.
-func (s *splitter) split(ctx context.Context, r io.Reader, emit func(words [][]byte) error) error {
+// split lends emit each word of r.
+func (s *splitter) split(ctx context.Context, r io.Reader, emit func(word []byte) error) error {
 	for held := 0; ctx.Err() == nil; { // held bytes begin a word that the next read goes on with
 		s.text = slices.Grow(s.text[:held], readSize+1)
 		n, err := r.Read(s.text[held : held+readSize])
@@ -34,23 +34,24 @@ func (s *splitter) split(ctx context.Context, r io.Reader, emit func(words [][]b
 		} else if err != nil {
 			return err
 		}
-		words, start := s.words[:0], 0
+		start, words := 0, int64(0)
 		for i := held; i < len(text); i++ {
 			if isSpace[text[i]] {
 				if i > start {
-					words = append(words, text[start:i])
+					if err := emit(text[start:i]); err != nil {
+						return err
+					}
+					words++
 				}
 				start = i + 1
 			}
 		}
-		s.words = words
-		if len(text)-start > s.maxWord || len(words) > 0 && len(words[0]) > s.maxWord {
-			return restart.Permanent(fmt.Errorf("a word is longer than %d bytes", s.maxWord))
+		if s.found.Add(words); atEnd {
+			return nil
 		}
-		if err := emit(words); err != nil || atEnd {
-			return err
-		}
-		if held = len(text) - start; start > 0 {
+		if held = len(text) - start; held > s.maxWord {
+			return exchange.ErrRecordTooLarge
+		} else if start > 0 {
 			copy(text, text[start:])
 		}
 	}
