@@ -29,7 +29,7 @@ import (
 
 const (
 	lanes       = 4
-	perLane     = 250_000 // records
+	perLane     = 25_000 // records
 	failingLane = 2
 	lostLane    = 0
 )
@@ -138,7 +138,7 @@ func read(ctx context.Context, a supervisor.Attempt, w *exchange.Writer) error {
 		if err := numbers.Write(ctx, 0, uint64(a.Index*perLane+i+1)); err != nil {
 			return err
 		}
-		if i%10_000 == 0 {
+		if i%1000 == 0 {
 			time.Sleep(time.Millisecond) // as for a disk, so that the lanes advance together
 		}
 	}
