@@ -64,7 +64,9 @@ func (tr Transport) Link(tb testing.TB, sending, receiving *pool.Global) *Link {
 	link := &Link{tb: tb}
 	if tr.IsRemote() {
 		a, b := tr.Pair(tb)
-		link.Sender, link.Receiver = OpenPair(tb, a, b, sending, receiving, remote.DefaultConfig())
+		config := remote.DefaultConfig()
+		config.Timeout = time.Hour // so that no keep-alive makes up for a lost wake-up
+		link.Sender, link.Receiver = OpenPair(tb, a, b, sending, receiving, config)
 	}
 	return link
 }
