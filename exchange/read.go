@@ -181,6 +181,7 @@ func (g *Gate) takeUrgent(in *input) {
 		g.handle(in, &item)
 		g.urgent.Push(&in.urgentTurn) // more may follow
 	}
+	g.tapIfFinished(in)
 }
 
 // beginTurn serves the next input that is ready, and reports whether there was one.

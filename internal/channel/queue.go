@@ -190,7 +190,7 @@ func (q *Queue) Append(data []byte) {
 func (q *Queue) End() {
 	q.mu.Lock()
 	q.ended = true
-	q.unlockAndTell(false)
+	q.unlockAndTell(true) // a checkpoint may be waiting for this channel
 }
 
 // IsOpen reports whether a segment is open.
