@@ -33,6 +33,10 @@ func (e *ShortageError) Error() string {
 		e.Needed, e.Free, e.Total, enough)
 }
 
+// Permanent tells package restart whether the need exceeds the whole budget, so
+// that waiting for other pools to close cannot help.
+func (e *ShortageError) Permanent() bool { return e.Needed > e.Total }
+
 // A LeakError reports buffers that were still held when the budget was closed.
 type LeakError struct {
 	Buffers int

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-
-	"github.com/headrace/headrace/internal/invalid"
 )
 
 // Permanent marks err as not worth a restart. The result has err's message and
@@ -19,11 +17,12 @@ func Permanent(err error) error {
 }
 
 // IsPermanent reports whether err, or any error it wraps, was marked by
-// [Permanent], or is Headrace's refusal of a setting, which no restart can mend.
+// [Permanent], or has a method Permanent that returns true. Headrace's refusals
+// of a setting do, and a shortage that the whole budget could not cover.
 func IsPermanent(err error) bool {
 	_, marked := errors.AsType[*permanentError](err)
-	_, badSetting := errors.AsType[*invalid.FieldError](err)
-	return marked || badSetting
+	var judge interface{ Permanent() bool }
+	return marked || errors.As(err, &judge) && judge.Permanent()
 }
 
 type permanentError struct{ error }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/headrace/headrace/pool"
 	"github.com/headrace/headrace/restart"
 )
 
@@ -189,4 +190,9 @@ func TestRefusedSettingIsNotRetried(t *testing.T) {
 	})
 	require.ErrorContains(t, err, "Attempts is -1")
 	require.Equal(t, 1, calls)
+}
+
+func TestShortageIsPermanentOnlyPastTheWholeBudget(t *testing.T) {
+	require.True(t, restart.IsPermanent(&pool.ShortageError{Needed: 17, Free: 16, Total: 16}))
+	require.False(t, restart.IsPermanent(&pool.ShortageError{Needed: 16, Free: 3, Total: 16}))
 }

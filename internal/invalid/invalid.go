@@ -15,6 +15,9 @@ func (e *FieldError) Error() string {
 	return fmt.Sprintf("%s is %v, want %s", e.Field, e.Value, e.Want)
 }
 
+// Permanent tells package restart that trying again cannot help.
+func (e *FieldError) Permanent() bool { return true }
+
 // Field returns a *FieldError.
 func Field(field string, value any, want string) error {
 	return &FieldError{Field: field, Value: value, Want: want}
