@@ -19,6 +19,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"unsafe"
 
 	"github.com/headrace/headrace/internal/segment"
 )
@@ -91,7 +92,7 @@ func (b Buffer) Slice(from, to int) Slice { return b.view(slices.Clip(b.Bytes())
 
 func (b Buffer) view(data []byte) Slice {
 	b.Retain()
-	return Slice{b, data}
+	return Slice{b, unsafe.SliceData(data), len(data)}
 }
 
 // Retain adds a reference, which needs a Release of its own.

@@ -114,6 +114,11 @@ func TestSliceStaysWithinItsBounds(t *testing.T) {
 	}
 	assert.Panics(t, func() { slice.Slice(0, 3) })
 
+	b.SetLen(size)
+	end := b.Slice(size, size)
+	assert.Empty(t, end.Bytes())
+	end.Release()
+
 	slice.Release()
 	b.Release()
 	assert.True(t, local.IsAvailable(), "a refused slice took a reference")

@@ -3,6 +3,7 @@ package buffer
 import (
 	"bytes"
 	"io"
+	"unsafe"
 )
 
 // A Slice is a read-only view of part of a buffer. It owns one reference, so the
@@ -10,13 +11,16 @@ import (
 // owner may go on appending meanwhile.
 type Slice struct {
 	buffer Buffer
-	data   []byte
+	// A []byte would make this five words, which the compiler keeps in memory and
+	// not in registers: twice the cost.
+	first  *byte
+	length int
 }
 
 // Bytes lends the viewed bytes until Release. They must not be changed.
 func (s Slice) Bytes() []byte {
 	s.buffer.slot()
-	return s.data
+	return unsafe.Slice(s.first, s.length)
 }
 
 // Len returns the number of bytes viewed.
