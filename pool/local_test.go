@@ -1,6 +1,8 @@
 package pool_test
 
 import (
+	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -28,6 +30,40 @@ func TestEveryFreeBufferIsFound(t *testing.T) {
 			held[i] = take(t, local, 1)[0]
 			require.False(t, local.IsAvailable())
 		}
+	}
+}
+
+// Short runs, because a slot that has never been listed is the easiest to lose.
+func TestNoOrderOfGetsAndReleasesLosesABuffer(t *testing.T) {
+	for seed := range 300 {
+		random, size := rand.New(rand.NewPCG(uint64(seed), 0)), []int{2, 3, 6, 20}[seed%4]
+		local := open(t, newBudget(t, size), sized(size, size))
+		held := take(t, local, size)
+		for range 20 {
+			if len(held) == size || len(held) > 0 && random.IntN(3) == 0 {
+				i := len(held) - 1 - random.IntN(min(3, len(held)))
+				held[i].Release()
+				held = slices.Delete(held, i, i+1)
+			} else {
+				held = append(held, take(t, local, 1)...)
+			}
+		}
+		local.Close()
+		release(held...)
+		require.Zero(t, local.Held(), "seed %d", seed)
+	}
+}
+
+func TestAskingFindsAFreeBufferBehindManyHeldOnes(t *testing.T) {
+	const size = 200
+	local := open(t, newBudget(t, size), sized(size, size))
+	release(take(t, local, size)...)
+	held := take(t, local, size)
+	for i := range held {
+		held[i].Release()
+		require.True(t, local.IsAvailable())
+		require.Equal(t, size-1, local.Stats().InUse, "asking keeps nothing")
+		held[i] = take(t, local, 1)[0]
 	}
 }
 
