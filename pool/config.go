@@ -75,7 +75,8 @@ type LocalConfig struct {
 	MaxPerSubpartition int
 	// Notify, if set, is called whenever a refused request or a false IsAvailable
 	// may have a new answer, for owners that wait for other things as well. It
-	// runs on any goroutine, with no lock of the pool held, and must not block.
+	// runs on any goroutine, even inside the owner's own calls, with no lock of
+	// the pool held, and must not block.
 	Notify func()
 }
 
