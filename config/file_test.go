@@ -45,6 +45,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for _, text := range []string{change(": ", ":\u00a0"), "# caf\xe9\nlogger = WARN\n" + clean, "R.type: none\n" + clean} {
 		assert.Equal(t, want, load(t, legacyFile(text)), "%q", text)
 	}
+	assert.Equal(t, want, load(t, legacyFile("recovery:\n"+change("R.", "  R."))))
 	aliased := load(t, yamlFile("mine: &p {attempts: 10, delay: 2 s}\nR.type: fixed-delay\nR.fixed-delay: *p"))
 	assert.Equal(t, want.Restart, aliased.Restart)
 }
@@ -75,6 +76,7 @@ func TestNoMistakeYieldsDefaults(t *testing.T) {
 		"a: &a {runtime-mode: batch}\nexecution:\n  <<: *a":        "execution.<<.runtime-mode: unknown key",
 		"taskmanager:\n  memory:\n    segment-size:4kb":            "f:2: taskmanager.memory: has a value",
 		"taskmanager:\n  - memory: {segment-size: 4kb}":            "f:1: taskmanager: has a value",
+		"execution:\n  - checkpointing.interval: 1 s":              "f:1: execution: has a value",
 		"execution:\nruntime-mode: batch":                          "f:1: execution: has no value",
 		"a: 1\n---\nR.type: none":                                  "f:3: a second YAML document",
 		"? [a]\n: 1":                                               "f:1: a key must be a string",
@@ -88,8 +90,9 @@ func TestNoMistakeYieldsDefaults(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"a:\n  b: 1\ntaskmanager:\n  network:\n    x: 1\n  memory:\n    flink.size: 1g": "f:7: M.flink.size: is nested",
-		"\r\n\r\nR.type:":       `f:3: R.type: want "key: value"`,
-		inUTF16("R.type: none"): "save it as UTF-8",
+		"\r\n\r\nR.type:":                  `f:3: R.type: want "key: value"`,
+		"execution:\n  runtime-mode=batch": `f:2: runtime-mode: want "key: value"`,
+		inUTF16("R.type: none"):            "save it as UTF-8",
 	} {
 		assert.Contains(t, refusal(t, legacyFile(text)), expand(want))
 	}

@@ -162,6 +162,23 @@ func TestBudgetFollowsGoMemoryLimit(t *testing.T) {
 	assert.Contains(t, refusal(t), "Go's memory limit: makes a budget of")
 }
 
+// Flink's answer is one byte short of the exact product, 85899344.
+func TestBudgetRoundsAsFlinkDoes(t *testing.T) {
+	assert.EqualValues(t, 85899343, load(t, yamlFile("M.flink.size: 8g\nN.fraction: 0.01")).Pool.Memory)
+}
+
+func TestKeysThatOnlyResembleOursAreSkipped(t *testing.T) {
+	for _, key := range []string{"execution.runtime-mode-old", "spark-restart-strategy", "restart-strategy-docs", "taskmanager.memory.network-extras"} {
+		assert.Equal(t, []string{key}, load(t, yamlFile(key+": x")).Skipped)
+	}
+}
+
+func TestSuggestionsAreBounded(t *testing.T) {
+	message := refusal(t, legacyFile(strings.Repeat("R.typo: 1\n", 150)))
+	assert.Equal(t, 150, strings.Count(message, "unknown key"))
+	assert.Equal(t, 100, strings.Count(message, "did you mean"))
+}
+
 func TestSkippedAndUnusedKeysAreListed(t *testing.T) {
 	got := load(t, yamlFile(`
 state.backend: rocksdb
@@ -204,6 +221,8 @@ func TestBadValues(t *testing.T) {
 		"M.segment-size: 128 mb":                                  `f:1: M.segment-size: got "128 mb", which makes a budget of 64 mb in segments of 128 mb, want the size of 1 to 2147483647 segments`,
 		"M.flink.size: 1 gb\nN.min: 0\nN.max: 1 kb":               `f:3: N.max: got "1 kb", which makes a budget of 1 kb in segments of 32 kb, want the size of 1 to 2147483647 segments`,
 		"M.min-segment-size: 2 kb":                                `f:1: M.min-segment-size: got "2 kb", but M.starting-segment-size is 1 kb by default and must be M.min-segment-size (2048) to the segment size (32768)`,
+		"M.flink.size: 0\nN.min: 1 kb\nN.max: 1 gb":               `f:2: N.min: got "1 kb", which makes a budget of 1 kb in segments of 32 kb, want the size of 1 to 2147483647 segments`,
+		"N.buffer-debloat.samples: '\"12'":                        `f:1: N.buffer-debloat.samples: got "\"12", want a whole number, at most 2147483647`,
 		"N.max: 32 mb":                                            `f:1: N.max: got "32 mb", want at least M.network.min, which is 64 mb`,
 		"N.fraction: 0.99999999999":                               `f:1: N.fraction: got "0.99999999999", want 0 or more, and less than 1`,
 		"N.min: 1.5\nN.max: 32 mb":                                `f:1: N.min: got "1.5", want a size such as "64 mb", in b, kb, mb, gb or tb`,
@@ -241,11 +260,11 @@ func TestAllErrorsAtOnce(t *testing.T) {
 }
 
 func TestLoadingLeavesASourceAsItWas(t *testing.T) {
-	source := yamlFile("N.min: x\na:\nb:\nc:")
-	_, before := source.Values()
-	first := refusal(t, source)
-	assert.Equal(t, first, refusal(t, source))
-	_, after := source.Values()
+	sources := []config.Source{yamlFile("N.min: x\na:\nb:\nc:")}
+	_, before := sources[0].Values()
+	first := refusal(t, sources...)
+	assert.Equal(t, first, refusal(t, sources...))
+	_, after := sources[0].Values()
 	assert.Equal(t, before, after)
 }
 

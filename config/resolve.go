@@ -72,9 +72,7 @@ func (l *loader) resolveStrategy(checkpointing bool) restart.Strategy {
 	strategy := map[string]restart.Strategy{
 		none: restart.None{}, fixedDelay: l.fixed, failureRate: l.rate, exponentialDelay: l.exponential,
 	}[name]
-	if !l.refused[keyStrategy] {
-		l.report(strategy.Validate())
-	}
+	l.report(strategy.Validate())
 	return strategy
 }
 

@@ -2,10 +2,12 @@ package config_test
 
 import (
 	"io"
+	"math"
 	"math/rand/v2"
 	"runtime/debug"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -75,6 +77,21 @@ func TestPrintedBudgetHoldsUnderAnotherMemoryLimit(t *testing.T) {
 	settings := load(t)
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(8 << 30))
 	assert.Equal(t, settings, load(t, yamlFile(printed(t, settings))))
+}
+
+func TestWriteYAML(t *testing.T) {
+	settings := load(t)
+	settings.Restart = restart.FixedDelay{Attempts: math.MaxInt, Delay: time.Minute}
+	assert.True(t, strings.HasPrefix(printed(t, settings), expand(`R.type: fixed-delay
+R.fixed-delay.attempts: 2147483647
+R.fixed-delay.delay: 1 min
+jobmanager.execution.failover-strategy: region
+execution.runtime-mode: STREAMING
+execution.buffer-timeout.enabled: true
+execution.buffer-timeout.interval: 100 ms
+M.network.min: 64 mb
+M.network.max: 64 mb
+`)), printed(t, settings))
 }
 
 func TestWriteYAMLErrors(t *testing.T) {
