@@ -22,7 +22,7 @@ const (
 // A hint remembers where a goroutine last found one. That is right almost always
 // and costs one CAS. The complete answer is the list of slots that may be free: a
 // bitmap, and one recent entry that spares a nearly full pool the scan. Invariants:
-//   - A slot that is not listed is watched or parked, or somebody in claim or list
+//   - A slot that is not listed is watched or parked, or somebody in this file
 //     is about to watch it, take it or list it.
 //   - Whoever frees a watched or parked slot lists it afterwards, and then notifies waiters.
 //
@@ -120,29 +120,28 @@ func (s *slotSet) claim(firstWord int) (segment.Handle, bool) {
 	return segment.Handle{}, false
 }
 
-// anyFree reports whether a slot is free. If none is, all are left watched. No
-// lock may be held.
-func (s *slotSet) anyFree() bool {
+// anyFree reports whether a slot is free. If none is, all are left watched. If it
+// hid a free slot for a moment, the caller must notify waiters.
+func (s *slotSet) anyFree() (free, hid bool) {
 	if slot := s.recent.Load(); slot != nil && slot.FreeOrWatch() {
-		return true
+		return true, false
 	}
-	passed := 0
 	for w, word := range s.table.Load().listed {
 		for listed := word.Load(); listed != 0; listed &= listed - 1 {
-			if s.table.Load().slots[w*64+bits.TrailingZeros64(listed)].FreeOrWatch() {
-				return true
+			slots := s.table.Load().slots
+			slot, bit := slots[w*64+bits.TrailingZeros64(listed)], listed&-listed
+			if slot.FreeOrWatch() {
+				return true, false
 			}
-			if passed++; passed > fewSlots {
-				// Only claim unlists held slots, so that the next call need not pass them again.
-				handle, ok := s.claim(w)
-				if ok {
-					handle.Release()
+			if len(slots) > fewSlots {
+				if word.And(^bit); slot.FreeOrWatch() {
+					word.Or(bit)
+					return true, true
 				}
-				return ok
 			}
 		}
 	}
-	return false
+	return false, false
 }
 
 // list makes a slot that has come free known.

@@ -40,7 +40,10 @@ func (p *Local) hasBuffer() bool {
 	if p.account.Owed() > 0 {
 		return false
 	}
-	if p.slots.anyFree() {
+	if free, hid := p.slots.anyFree(); free {
+		if hid {
+			p.notify()
+		}
 		return true
 	}
 	if p.owned.Load() >= p.size.Load() {
