@@ -1,0 +1,52 @@
+// Package prommetrics exposes a [metrics.Registry] to Prometheus.
+//
+// Names follow Prometheus's conventions: headrace.writer.written, a counter of
+// bytes, is headrace_writer_written_bytes_total.
+package prommetrics
+
+import (
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/headrace/headrace/metrics"
+)
+
+// NewCollector returns a collector that reads the registry at each scrape. For
+// constant labels, register it through [prometheus.WrapRegistererWith].
+func NewCollector(registry *metrics.Registry) prometheus.Collector {
+	c := &collector{registry: registry}
+	for _, d := range metrics.Definitions() {
+		name, valueType := strings.ReplaceAll(d.Name, ".", "_")+unitSuffixes[d.Unit], prometheus.GaugeValue
+		if d.Kind == metrics.Counter {
+			name, valueType = name+"_total", prometheus.CounterValue
+		}
+		c.metrics = append(c.metrics, metric{prometheus.NewDesc(name, d.Help, d.Labels, nil), valueType})
+	}
+	return c
+}
+
+var unitSuffixes = map[string]string{"By": "_bytes", "s": "_seconds", "By/s": "_bytes_per_second"}
+
+type collector struct {
+	registry *metrics.Registry
+	metrics  []metric
+}
+
+type metric struct {
+	desc      *prometheus.Desc
+	valueType prometheus.ValueType
+}
+
+func (c *collector) Describe(out chan<- *prometheus.Desc) {
+	for _, m := range c.metrics {
+		out <- m.desc
+	}
+}
+
+func (c *collector) Collect(out chan<- prometheus.Metric) {
+	for sample := range c.registry.Samples() {
+		m := c.metrics[sample.Metric]
+		out <- prometheus.MustNewConstMetric(m.desc, m.valueType, sample.Value, sample.Labels...)
+	}
+}
