@@ -1,0 +1,121 @@
+// Nats counts the messages of a NATS JetStream stream by subject, exactly once.
+//
+//	JetStream ──fetch──► source ──by subject──► count[4]
+//	    ▲                  │ ▲                     │
+//	    └───acknowledge────┘ └──state at a barrier─┘
+//
+// It starts a broker on 127.0.0.1, fills a stream, and works it off while a task
+// fails and the broker restarts. Then it checks the counts.
+//
+// The service is in service.go, source.go, count.go and checkpoint.go, and takes
+// its settings from config.yaml. This file and broker.go put on the show.
+//
+// Usage, from the repository's root:
+//
+//	go -C examples/nats run . [-config FILE] [-messages N] [-port N]
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"log/slog"
+	"maps"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/headrace/headrace/config"
+	"github.com/headrace/headrace/failover/supervisor"
+)
+
+func main() {
+	file := flag.String("config", "config.yaml", "the settings, in Flink's keys")
+	messages := flag.Int("messages", 30_000, "how many messages to count")
+	port := flag.Int("port", 0, "the port of /metrics on 127.0.0.1 (default: any that is free)")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	err := demo(ctx, *file, *messages, *port, slog.Default())
+	stop()
+	if err != nil {
+		log.Fatal("nats: ", err)
+	}
+}
+
+func demo(ctx context.Context, file string, messages, port int, logger *slog.Logger) error {
+	if messages < 1 {
+		return fmt.Errorf("-messages is %d, want at least 1", messages)
+	}
+	settings, err := config.Load(config.File(file))
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	dir, err := os.MkdirTemp("", "nats")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	b, err := startBroker(ctx, dir)
+	if err != nil {
+		return err
+	}
+	defer b.stop()
+	want := totals{}
+	if err := b.publish(ctx, 0, messages, want); err != nil {
+		return err
+	}
+
+	var processed atomic.Int64
+	s := &service{
+		settings: settings, url: b.url(), store: store(filepath.Join(dir, "checkpoint")), logger: logger,
+		process: func(supervisor.Attempt, message) error {
+			time.Sleep(time.Millisecond)
+			if processed.Add(1) == int64(messages/3) {
+				return errors.New("simulated crash")
+			}
+			return nil
+		},
+	}
+	logger.Info("serving metrics", "url", fmt.Sprintf("http://%v/metrics", listener.Addr()))
+	errDrained := errors.New("the stream is empty")
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.run(ctx, listener) })
+	group.Go(func() error {
+		if err := b.awaitBacklog(ctx, messages/3); err != nil {
+			return err
+		}
+		logger.Info("restarting the broker")
+		if err := b.restart(); err != nil {
+			return err
+		}
+		if err := b.awaitBacklog(ctx, 0); err != nil {
+			return err
+		}
+		return errDrained
+	})
+	if err := group.Wait(); !errors.Is(err, errDrained) {
+		return err
+	}
+
+	last, err := s.store.load()
+	if err != nil {
+		return err
+	}
+	if !maps.Equal(last.Totals, want) {
+		return errors.New("the counts differ from what was published")
+	}
+	logger.Info("every message was counted once", "messages", messages, "processed", processed.Load(), "checkpoints", last.ID)
+	return nil
+}
