@@ -18,6 +18,7 @@ type aligner struct {
 	// pending is in order of ID. Only counted checkpoints can be several.
 	pending []*checkpoint
 	newest  uint64         // the highest ID seen in any marker
+	told    uint64         // the highest ID given to a handler
 	notices []func() error // handler calls that come before the next record
 	elapsed stopwatch.Stopwatch
 }
@@ -83,8 +84,16 @@ func (g *Gate) onCancel(in *input, id uint64) {
 	g.abortSkipped(in, id)
 	if c := g.aligner.find(id); c != nil {
 		g.abort(c, ErrAborted)
-	} else if id > g.aligner.newest {
-		g.aligner.newest = id
+	} else {
+		g.passOver(id)
+	}
+}
+
+// passOver deals with a checkpoint that will not begin here. Gates downstream may
+// be holding channels back for it, until they hear of it or of a later one.
+func (g *Gate) passOver(id uint64) {
+	g.aligner.newest = max(g.aligner.newest, id)
+	if id > g.aligner.told {
 		g.noticeAborted(id)
 	}
 }
@@ -109,6 +118,8 @@ func (g *Gate) onBarrier(in *input, b Barrier, overtaking *channel.Overtaking) {
 	c := g.aligner.find(b.ID)
 	if c == nil && b.ID > g.aligner.newest {
 		c = g.begin(b)
+	} else if c == nil {
+		g.passOver(b.ID)
 	}
 	if c != nil && overtaking != nil {
 		if c.snapshot == nil {
@@ -167,6 +178,22 @@ func (g *Gate) turnUnaligned(c *checkpoint) {
 				inHand = channel.AppendFrame(nil, *in.partial, in.partialFlags)
 			}
 			g.tap(in, append(inHand, in.piece.Data...))
+			g.tapIfFinished(in)
+		}
+	}
+}
+
+// tapIfFinished copies the rest of a stream that has ended short of the barrier,
+// so that the snapshot need not wait for it to be read.
+func (g *Gate) tapIfFinished(in *input) {
+	if !in.taps || g.err != nil {
+		return
+	}
+	c := g.aligner.pending[0]
+	if rest, ok := in.queue.RestBefore(c.ID); ok {
+		if g.tap(in, rest); in.taps {
+			in.lastBarrier = c.ID
+			g.delivered(in, c)
 		}
 	}
 }
@@ -220,12 +247,14 @@ func (g *Gate) resumeAll() {
 }
 
 func (g *Gate) noticeBarrier(b Barrier, snapshot *Snapshot) {
+	g.aligner.told = max(g.aligner.told, b.ID)
 	if handler := g.handlers.Barrier; handler != nil {
 		g.notice(func() error { return handler(b, snapshot) })
 	}
 }
 
 func (g *Gate) noticeAborted(id uint64) {
+	g.aligner.told = max(g.aligner.told, id)
 	if handler := g.handlers.Aborted; handler != nil {
 		g.notice(func() error { return handler(id) })
 	}

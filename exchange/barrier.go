@@ -24,6 +24,7 @@ const (
 )
 
 // A Barrier cuts every channel's stream into before and after a checkpoint.
+// docs/barriers.md says how to take one.
 type Barrier struct {
 	// ID is at least 1, and grows from each checkpoint to the next.
 	ID   uint64

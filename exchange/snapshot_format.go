@@ -13,7 +13,7 @@ import (
 	"github.com/headrace/headrace/internal/channel"
 )
 
-// The format is described in docs/formats.md. Saved snapshots must keep opening.
+// The format is described in docs/snapshot-format.md. Saved snapshots must keep opening.
 const snapshotVersion = 1
 
 var snapshotMagic = [4]byte{'H', 'R', 'S', 'N'}

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// maxMarkers bounds the markers in one queue. Past it each new one replaces the
-// newest, which a gate sees as a skipped checkpoint.
+// maxMarkers bounds the markers in one queue. Past it a new one and the last
+// compete for one place, and a gate sees the lower ID as a skipped checkpoint.
 const maxMarkers = 1024
 
 // ErrSkipped reports a barrier that gave way to a newer one.
@@ -66,14 +66,10 @@ func (s Settle) call(overtaken []byte, err error) {
 // Mark queues a marker behind all that has been published, which it flushes.
 func (q *Queue) Mark(marker *Marker, settle Settle) {
 	q.mu.Lock()
-	if q.err != nil {
-		settle.call(nil, q.err)
+	if err := q.makeRoomFor(marker); err != nil {
+		settle.call(nil, err)
 		q.mu.Unlock()
 		return
-	}
-	if last := len(q.markers) - 1; last+1 == maxMarkers {
-		q.unqueue(&q.markers[last]).call(nil, ErrSkipped)
-		q.markers = q.markers[:last]
 	}
 	queued := queuedMarker{marker: marker, offset: q.written(), settle: settle}
 	switch {
@@ -85,6 +81,19 @@ func (q *Queue) Mark(marker *Marker, settle Settle) {
 	}
 	q.markers = append(q.markers, queued)
 	q.unlockAndTell(queued.urgent)
+}
+
+func (q *Queue) makeRoomFor(marker *Marker) error {
+	const last = maxMarkers - 1
+	switch {
+	case q.err != nil || len(q.markers) < maxMarkers:
+		return q.err
+	case marker.ID < q.markers[last].marker.ID:
+		return ErrSkipped // or a gate could wait for the later one for ever
+	}
+	q.unqueue(&q.markers[last]).call(nil, ErrSkipped)
+	q.markers = q.markers[:last]
+	return nil
 }
 
 func (q *Queue) promote(marker *Marker) {
@@ -146,6 +155,17 @@ func (q *Queue) takeUrgent() Item {
 	q.flushed = q.flushed || q.markers[0].offset > q.sealed // the marker stood for a flush
 	marker, settle := q.popMarker()
 	return Item{Marker: marker, Overtaking: &Overtaking{overtaken, settle}}
+}
+
+// RestBefore returns a copy of all that is queued, if the stream has ended and
+// holds no marker for checkpoint id or a later one.
+func (q *Queue) RestBefore(id uint64) (rest []byte, ok bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.ended || q.err != nil || slices.ContainsFunc(q.markers, func(m queuedMarker) bool { return m.marker.ID >= id }) {
+		return nil, false
+	}
+	return q.copyUpTo(q.sealed), true
 }
 
 func (q *Queue) copyUpTo(end int64) []byte {
