@@ -56,7 +56,7 @@ type run struct {
 
 	faultsUsed int
 	lastID     uint64
-	stored     *checkpoint // nil before the first
+	stored     *checkpoint             // nil before the first
 	latest     atomic.Pointer[attempt] // that was wired
 	tally      Tally
 }
