@@ -19,6 +19,7 @@ type Config struct {
 	// within 1.25 times this.
 	Timeout time.Duration
 	// MaxChannels is the number of channels that the peer may have requested at once.
+	// It may also have closed as many before they were offered.
 	MaxChannels int
 }
 

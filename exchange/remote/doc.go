@@ -10,6 +10,6 @@
 // never holds up its neighbours, and payloads stay inside the budget at both ends.
 //
 // The package opens no listener and authenticates nobody. A peer can read what
-// was offered to its own connection, and nothing else. docs/formats.md describes
-// the protocol.
+// was offered to its own connection, and nothing else. docs/wire-format.md
+// describes the protocol and its limits.
 package remote

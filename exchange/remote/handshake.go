@@ -1,10 +1,12 @@
 package remote
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"time"
 
@@ -30,6 +32,19 @@ func (h hello) config() Config {
 	return Config{Timeout: time.Duration(h.TimeoutMillis) * time.Millisecond, MaxChannels: int(int32(h.MaxChannels))}
 }
 
+// readHello looks at the magic first, as a stranger may never send a whole hello.
+func readHello(r io.Reader) (h hello, err error) {
+	var start [len(magic)]byte
+	if _, err := io.ReadFull(r, start[:]); err != nil {
+		return h, err
+	}
+	if start != magic {
+		return h, fmt.Errorf("the peer is not Headrace: it began with %q", start[:])
+	}
+	err = binary.Read(io.MultiReader(bytes.NewReader(start[:]), r), le, &h)
+	return h, err
+}
+
 // handshake returns the peer's settings.
 func handshake(ctx context.Context, conn net.Conn, segmentSize int, config Config) (Config, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, config.Timeout, fmt.Errorf("%w: no hello within %v", ErrTimeout, config.Timeout))
@@ -37,13 +52,9 @@ func handshake(ctx context.Context, conn net.Conn, segmentSize int, config Confi
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 
 	ours := hello{magic, version, uint32(segmentSize), uint32(config.MaxChannels), uint32(config.Timeout.Milliseconds())}
-	var theirs hello
 	var writing errgroup.Group // an unbuffered connection needs both directions at once
 	writing.Go(func() error { return binary.Write(conn, le, ours) })
-	err := binary.Read(conn, le, &theirs)
-	if err == nil && theirs.Magic != magic {
-		err = fmt.Errorf("the peer is not Headrace: it began with %q", theirs.Magic[:])
-	}
+	theirs, err := readHello(conn)
 	if err != nil {
 		conn.Close()
 	}

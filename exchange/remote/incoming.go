@@ -72,6 +72,21 @@ func (in *incoming) News() {
 	}
 }
 
+// Closed frees the channel's place at once, for a restart that needs it. The
+// close frame is in line ahead of any later request.
+func (in *incoming) Closed() {
+	if in.started.Load() {
+		in.conn.speak(&in.turn)
+		in.conn.unregister(in)
+	}
+}
+
+func (c *Conn) unregister(in *incoming) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.receiving, in.id)
+}
+
 func (in *incoming) fill(b *batch) {
 	if in.closed {
 		return
@@ -88,14 +103,10 @@ func (in *incoming) fill(b *batch) {
 }
 
 func (in *incoming) addClose(b *batch, err error) {
-	c := in.conn
 	in.closed = true
-	c.mu.Lock()
-	delete(c.receiving, in.id)
-	lost := c.err
-	c.mu.Unlock()
-	switch err { //nolint:errorlint // a failure may wrap anything
-	case lost: // the goodbye says it all
+	in.conn.unregister(in) // in case it closed before it had started
+	switch err {
+	case in.conn.Err(): //nolint:errorlint // the goodbye stands for that very error
 	case channel.ErrCorrupt:
 		b.err = violation("channel %d: %v", in.id, err)
 	case io.EOF:

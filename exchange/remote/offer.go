@@ -8,6 +8,9 @@ import (
 	"github.com/headrace/headrace/internal/channel"
 )
 
+// maxReasons is how many readers that left early have their own words kept.
+const maxReasons = 1024
+
 // A pairing is where the offer and the request for a stream's latest attempt
 // meet, in either order. It is guarded by Conn.mu.
 type pairing struct {
@@ -27,7 +30,7 @@ func (c *Conn) Offer(name Name, offered *exchange.Channel) error {
 		return err
 	}
 	switch {
-	case q.Inlet != nil:
+	case q == nil || q.Inlet != nil:
 		return errors.New("only a writer's channel can be offered")
 	case q.SegmentSize != c.segmentSize:
 		return fmt.Errorf("the channel has segments of %d bytes, and the connection of %d", q.SegmentSize, c.segmentSize)
@@ -136,17 +139,17 @@ func (c *Conn) onRequest(id uint32, name Name, exclusive uint32) error {
 }
 
 // onClose ends a channel that the peer had requested. The cause is io.EOF if it read everything.
-func (c *Conn) onClose(out *outgoing, cause error) {
+func (c *Conn) onClose(out *outgoing, cause error) (err error) {
 	c.mu.Lock()
 	delete(c.sending, out.id)
 	var q *channel.Queue
-	if p := c.offers[out.name.stream()]; p != nil && p.out == out {
-		if q = p.queue; q == nil && c.abandoned < c.config.MaxChannels {
-			p.out, p.failure = nil, cause // the writer that comes later must not wait for ever
-			c.abandoned++
-		} else {
-			c.forget(out.name)
-		}
+	switch p := c.offers[out.name.stream()]; {
+	case p == nil || p.out != out:
+	case p.queue != nil:
+		q = p.queue
+		c.forget(out.name)
+	default:
+		err = c.abandon(p, cause)
 	}
 	c.mu.Unlock()
 	out.closed.Store(true)
@@ -154,4 +157,18 @@ func (c *Conn) onClose(out *outgoing, cause error) {
 		q.Terminate(cause)
 	}
 	c.speakers.Remove(&out.turn)
+	return err
+}
+
+// abandon remembers that a reader left, so that the writer that comes later does not wait for ever.
+func (c *Conn) abandon(p *pairing, cause error) error {
+	if c.abandoned >= c.config.MaxChannels {
+		return violation("more than %d channels closed before they were offered (remote.Config.MaxChannels)", c.config.MaxChannels)
+	}
+	if c.abandoned >= maxReasons {
+		cause = peerFailure("reader", reasonClosed, nil)
+	}
+	p.out, p.failure = nil, cause
+	c.abandoned++
+	return nil
 }

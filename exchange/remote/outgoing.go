@@ -133,14 +133,15 @@ func (out *outgoing) addNext(b *batch) bool {
 }
 
 func (out *outgoing) addData(b *batch, piece channel.Piece, backlog channel.Depth) {
-	b.pieces = append(b.pieces, piece)
 	if !out.midSegment {
 		if len(piece.Data) == 0 {
+			piece.Release() // not with the batch, which may have nothing to write
 			return
 		}
 		out.credit.Dec()
 		out.spent = true
 	}
+	b.pieces = append(b.pieces, piece)
 	// A receiver without exclusive buffers cannot leave a segment open.
 	out.midSegment = !piece.Last && out.exclusive > 0
 	out.sent.Add(int64(len(piece.Data)))
@@ -173,7 +174,7 @@ func (out *outgoing) addEnd(b *batch, err error) {
 		return // the writer can still fail, until the peer has read everything
 	}
 	out.finished = true
-	if !out.closed.Load() && out.conn.Err() == nil {
+	if !out.closed.Load() && err != out.conn.Err() { //nolint:errorlint // the goodbye stands for that very error
 		b.addReason(kindFail, out.id, err)
 	}
 }

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"errors"
 	"fmt"
 	"io"
 
@@ -32,7 +33,9 @@ func newReceiver(c *Conn) *receiver { return &receiver{conn: c, source: newSourc
 
 func (r *receiver) receive() error {
 	for {
-		if err := r.receiveBatch(); err != nil {
+		if err := r.receiveBatch(); errors.Is(err, io.EOF) {
+			return fmt.Errorf("the peer hung up without a goodbye: %w", io.ErrUnexpectedEOF)
+		} else if err != nil {
 			return err
 		}
 	}
@@ -163,13 +166,11 @@ func (r *receiver) applyOutgoing(out *outgoing, f *frame) error {
 		}
 		return out.onCredit(f.value, progress)
 	case f.flags != reasonComplete:
-		r.conn.onClose(out, peerFailure("reader", f.flags, f.payload))
+		return r.conn.onClose(out, peerFailure("reader", f.flags, f.payload))
 	case out.ended.Load():
-		r.conn.onClose(out, io.EOF)
-	default:
-		return violation("channel %d is reported complete before its end", f.channel)
+		return r.conn.onClose(out, io.EOF)
 	}
-	return nil
+	return violation("channel %d is reported complete before its end", f.channel)
 }
 
 func (in *incoming) apply(f *frame) error {

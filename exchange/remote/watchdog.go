@@ -41,10 +41,14 @@ func (w *watchdog) start(c *Conn) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.conn, w.turn.Member = c, w
-	w.period = min(c.config.Timeout, c.peer.Timeout) / 4
+	// At least four looks for either end's timeout, and a whole number for ours.
+	looks := divideUp(4*c.config.Timeout, min(c.config.Timeout, c.peer.Timeout))
+	w.period = divideUp(c.config.Timeout, looks)
 	w.heard.at, w.written.at = time.Now(), time.Now()
 	w.timer = time.AfterFunc(w.period, func() { c.end(w.check()) })
 }
+
+func divideUp(a, b time.Duration) time.Duration { return (a + b - 1) / b }
 
 func (w *watchdog) stop() {
 	w.mu.Lock()

@@ -11,7 +11,7 @@ import (
 	"github.com/headrace/headrace/internal/channel"
 )
 
-// This file turns frames into bytes and back. docs/formats.md describes them.
+// This file turns frames into bytes and back. docs/wire-format.md describes them.
 
 var le = binary.LittleEndian
 
@@ -172,13 +172,13 @@ func reasonFor(err error) (reason uint8, text string) {
 	if peer, ok := err.(*exchange.PeerError); ok { //nolint:errorlint // only our own wrapping comes off
 		err = peer.Cause
 	}
-	switch err { //nolint:errorlint // a wrapped one has more to say
-	case exchange.ErrClosed:
+	switch err {
+	case exchange.ErrClosed: //nolint:errorlint // a wrapped one has more to say
 		return reasonClosed, ""
 	case ErrSuperseded:
 		return reasonSuperseded, ""
 	}
-	return reasonFailed, clip(err.Error())
+	return reasonFailed, clip(fmt.Sprint(err)) // which survives a nil pointer
 }
 
 func clip(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxText)], "") }

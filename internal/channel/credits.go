@@ -26,6 +26,7 @@ type Credits struct {
 	inlets  []*Inlet
 	waiting fifo.Roster[*Inlet] // for a floating buffer
 	wanted  int64               // floating buffers that the inlets' windows can use
+	surplus int                 // buffers that the open inlets hold, less their exclusive shares
 }
 
 // NewCredits reserves the buffers of a gate with the given number of inlets.
@@ -89,10 +90,9 @@ func (c *Credits) budgetChanged() {
 // refill gives in its exclusive buffers, serves those who wait for floating
 // ones, and lets in keep what is left over while it is busy.
 func (c *Credits) refill(in *Inlet) {
-	for c.grantExclusive(in) {
-	}
-	for ; in.peakBacklog == 0 && in.unannounced > 0 && len(in.floating) > 0; in.unannounced-- {
-		in.spend(true).Release() // an idle channel keeps no floating buffer
+	c.grantExclusive(in)
+	for ; in.unannounced > 0 && len(in.floating) > 0 && c.wantsBack(in); in.unannounced-- {
+		in.giveBack()
 	}
 	if in.lacks() {
 		c.waiting.Push(&in.turn)
@@ -108,38 +108,45 @@ func (c *Credits) refill(in *Inlet) {
 			break
 		}
 	}
-	for in.couldUse() && c.waiting.Empty() && c.hasFloating() && c.grantFloating(in) {
+	for granted := true; granted && in.couldUse() && c.waiting.Empty() && c.hasFloating(); {
+		granted = c.grantFloating(in)
 	}
 	in.review()
 }
 
-// While an inlet or the floating pool holds a buffer, its release brings the
-// next refill. Only those that hold none have to hear from the budget.
+// wantsBack reports whether in should do with a floating buffer less: it is idle,
+// or has credit to spare while a neighbour or another pool waits. A steady trickle
+// fills only exclusive buffers, and its sender never yields.
+func (c *Credits) wantsBack(in *Inlet) bool {
+	return in.peakBacklog == 0 ||
+		in.empty()+in.arriving > in.backlog.Buffers && (!c.waiting.Empty() || c.floating.Held() > c.floating.Size())
+}
 
-func (c *Credits) grantExclusive(in *Inlet) bool {
+// While an inlet holds a buffer of a kind, its release brings the next refill.
+// Only if none does must the budget be heard. What a pool holds is no guide: the
+// budget may be taking it back.
+
+func (c *Credits) grantExclusive(in *Inlet) {
+	for granted := true; granted && c.hasExclusive(in); {
+		b, err := c.exclusive.TryGetFor(in.index)
+		granted = c.grant(in, &in.exclusive, b, err)
+	}
+}
+
+func (c *Credits) hasExclusive(in *Inlet) bool {
 	if in.closed || c.exclusive == nil {
 		return false
 	}
-	if !c.exclusive.IsAvailableFor(in.index) {
-		if in.held() > 0 {
-			return false
-		}
-		if c.starved.Store(true); !c.exclusive.IsAvailableFor(in.index) {
-			return false
-		}
+	if available := c.exclusive.IsAvailableFor(in.index); available || in.held() > 0 {
+		return available
 	}
-	b, err := c.exclusive.TryGetFor(in.index)
-	return c.grant(in, &in.exclusive, b, err)
+	c.starved.Store(true)
+	return c.exclusive.IsAvailableFor(in.index)
 }
 
 func (c *Credits) hasFloating() bool {
-	if c.floating.Held() > 0 {
-		if c.floating.IsAvailable() {
-			return true
-		}
-		if c.floating.Held() > 0 {
-			return false
-		}
+	if available := c.floating.IsAvailable(); available || c.surplus > 0 {
+		return available
 	}
 	c.starved.Store(true)
 	return c.floating.IsAvailable()
@@ -155,6 +162,7 @@ func (c *Credits) grant(in *Inlet, empties *[]buffer.Buffer, b buffer.Buffer, er
 	case err == nil:
 		*empties = append(*empties, b)
 		in.unannounced++
+		c.surplus++
 	case errors.Is(err, pool.ErrExhausted): // another pool was quicker
 		c.starved.Store(true)
 		c.budgetChanged()

@@ -15,8 +15,10 @@ var ErrOverrun = errors.New("credit overrun")
 type Link interface {
 	// Start is called once, when the inlet has a gate.
 	Start()
-	// News is called when Announce has something worth a message, or the queue has terminated.
+	// News is called when Announce has something worth a message.
 	News()
+	// Closed is called once, when the queue has terminated.
+	Closed()
 }
 
 // An Inlet is the receiving end of a remote channel. It turns buffers into
@@ -61,9 +63,9 @@ func (c *Credits) Add(in *Inlet, limit Limit) {
 	c.mu.Lock()
 	in.credits, in.index, in.most = c, len(c.inlets), c.share.Exclusive
 	c.inlets = append(c.inlets, in)
+	c.surplus -= c.share.Exclusive
 	in.setLimit(limit)
-	for c.grantExclusive(in) {
-	}
+	c.grantExclusive(in)
 	c.mu.Unlock()
 	in.link.Start()
 }
@@ -155,6 +157,12 @@ func (in *Inlet) spend(preferFloating bool) buffer.Buffer {
 	return b
 }
 
+// giveBack releases an empty buffer.
+func (in *Inlet) giveBack() {
+	in.spend(true).Release()
+	in.credits.surplus--
+}
+
 // Deliver queues the bytes that have arrived, and takes the backlog that the
 // sender had after them. Deliveries keep their order.
 func (in *Inlet) Deliver(d Delivery, backlog Depth) {
@@ -201,7 +209,7 @@ func (in *Inlet) Yield(credits uint32) error {
 	}
 	in.backlog.Buffers, in.peakBacklog = 0, 0
 	for range credits {
-		in.spend(true).Release()
+		in.giveBack()
 	}
 	in.credits.refill(in)
 	return nil
@@ -220,6 +228,7 @@ func (in *Inlet) report(progress Progress, segments int) {
 		return
 	}
 	in.filled -= segments
+	in.credits.surplus -= segments
 	in.progress.Consumed = progress.Consumed
 	if progress.Limit != in.progress.Limit {
 		in.setLimit(progress.Limit)
@@ -251,12 +260,13 @@ func (in *Inlet) close() {
 	defer c.mu.Unlock()
 	in.closed, in.unannounced = true, 0
 	for in.empty() > 0 {
-		in.spend(true).Release()
+		in.giveBack()
 	}
+	c.surplus -= in.filled - in.Exclusive()
 	in.open = nil
 	if in.Queue.Err() == io.EOF { //nolint:errorlint // a failure may wrap anything
 		in.setMost(in.Exclusive())
 		c.refill(in)
 	}
-	in.link.News()
+	in.link.Closed()
 }
