@@ -169,6 +169,23 @@ func TestWriterThatNeverAsksTakesNoOverdraft(t *testing.T) {
 	})
 }
 
+func TestLeaveToOverdrawEndsWithABlockedWrite(t *testing.T) {
+	xt.Local.Run(t, func(t *testing.T, tr xt.Transport) {
+		ctx, stream := xt.Context(t), xt.Stream{Size: segmentFiller}
+		w, g := tr.One(t, xt.NewSetup(1, 1))
+		require.True(t, w.IsAvailable())
+		producer := stream.Produce(ctx, w, 0, 40)
+		require.True(t, producer.Blocked())
+		require.Equal(t, 5, w.Stats().Pool.Overdraft)
+
+		stream.Expect(ctx, t, g, 10)
+		require.True(t, producer.Blocked())
+		assert.Equal(t, 10, w.Stats().Pool.Held)
+		stream.Expect(ctx, t, g, 30)
+		producer.Succeeds(t)
+	})
+}
+
 func TestOverdraftTurnsHardBackPressureSoft(t *testing.T) {
 	for overdraft, wantHard := range map[int]bool{0: true, 5: false} {
 		xt.Local.Run(t, func(t *testing.T, tr xt.Transport) {

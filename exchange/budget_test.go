@@ -17,7 +17,7 @@ import (
 	"github.com/headrace/headrace/pool"
 )
 
-// hoardBudget takes n segments as optional buffers, which a later pool has to wait for.
+// hoardBudget leaves n segments with a pool that has closed, which a later pool has to wait for.
 func hoardBudget(t *testing.T, budget *pool.Global, n int) (release func(n int)) {
 	hoarder, err := budget.NewLocal(pool.LocalConfig{Share: pool.Share{Required: 1, Max: n}})
 	require.NoError(t, err)
@@ -27,6 +27,7 @@ func hoardBudget(t *testing.T, budget *pool.Global, n int) (release func(n int))
 		require.NoError(t, err)
 		releases = append(releases, b.Release)
 	}
+	hoarder.Close()
 	release = func(n int) {
 		for _, release := range releases[:n] {
 			release()
@@ -263,6 +264,15 @@ func TestTryWriteDoesNotSpinInAStarvedPool(t *testing.T) {
 		require.True(t, xt.Ready(available))
 		require.NoError(t, stream.TryWrite(w, 0))
 	})
+}
+
+func TestRefusedWriterKeepsNothingPastItsEnd(t *testing.T) {
+	budget := xt.Budget(t, 10, 256)
+	hoardBudget(t, budget, 9)
+	w := xt.NewWriter(t, budget, 1, exchange.DefaultConfig())
+	require.ErrorIs(t, w.TryWrite(0, make([]byte, 400)), exchange.ErrWouldBlock)
+	w.Close()
+	assert.Equal(t, 9, budget.Stats().Held)
 }
 
 func TestStarvedGateStartsWhenBuffersComeFree(t *testing.T) {

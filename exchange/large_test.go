@@ -12,6 +12,7 @@ import (
 
 	"github.com/headrace/headrace/exchange"
 	xt "github.com/headrace/headrace/internal/exchangetest"
+	"github.com/headrace/headrace/pool"
 )
 
 func TestRecordLargerThanTheBudgetPasses(t *testing.T) {
@@ -134,6 +135,22 @@ func TestOneBigRecordPinsNoMemory(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestCancelledBigRecordPinsNoMemory(t *testing.T) {
+	ctx, setup, stream := xt.Context(t), xt.NewSetup(1, 1), xt.Stream{Size: 20}
+	setup.SegmentSize, setup.Segments, setup.Buffers.Floating, setup.FlushTimeout = 32<<10, bigRecord>>15, pool.Unlimited, 0
+	e, before := xt.Local.Connect(t, setup), retainedHeap()
+	cancelled, cancel := context.WithCancel(ctx)
+	cancel()
+	require.ErrorIs(t, e.Writers[0].Write(cancelled, 0, make([]byte, bigRecord)), context.Canceled)
+	_, err := e.Gates[0].TryRead()
+	require.ErrorIs(t, err, exchange.ErrWouldBlock)
+
+	require.NoError(t, stream.Write(ctx, e.Writers[0], 0, 1))
+	stream.Expect(ctx, t, e.Gates[0], 1)
+	e.Sending.ReleaseIdle()
+	assert.Less(t, retainedHeap()-before, int64(bigRecord/2))
 }
 
 func TestAbandonedBigRecordPinsNoMemory(t *testing.T) {

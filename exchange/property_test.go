@@ -144,6 +144,20 @@ type scriptedJob struct {
 
 func newScriptedJob(t *testing.T, r *rand.Rand, tr xt.Transport, steps int) *scriptedJob {
 	setup := randomSetup(t, r, tr)
+	if tr.Synctest && r.IntN(3) == 0 {
+		// The job starts starved, and gets its budget a segment at a time.
+		setup.Prepare = func(budget *pool.Global) {
+			release, pause := hoardBudget(t, budget, setup.Segments), pickOne(r, time.Millisecond, 30*time.Millisecond)
+			dripping := xt.Go(func() error {
+				for range setup.Segments {
+					time.Sleep(pause)
+					release(1)
+				}
+				return nil
+			})
+			t.Cleanup(func() { dripping.Succeeds(t) })
+		}
+	}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("%+v", setup)
@@ -154,6 +168,13 @@ func newScriptedJob(t *testing.T, r *rand.Rand, tr xt.Transport, steps int) *scr
 		job.scripts = append(job.scripts, randomScript(r, steps, setup.Consumers))
 	}
 	return job
+}
+
+func (j *scriptedJob) requireNothingLeft(t *testing.T) {
+	if j.transport.Synctest {
+		time.Sleep(10 * time.Second) // for a hoard to run out
+	}
+	requireNothingLeft(t, j.Edge)
 }
 
 // start returns the producers, and then the consumers.
@@ -251,7 +272,7 @@ func TestSameRecordsArriveWhateverTheSettings(t *testing.T) {
 		for i, task := range job.start(t, r) {
 			assert.NoError(t, task.Wait(), "task %d", i)
 		}
-		requireNothingLeft(t, job.Edge)
+		job.requireNothingLeft(t)
 		for _, budget := range []*pool.Global{job.Sending, job.Receiving} {
 			assert.LessOrEqual(t, budget.Stats().PeakHeld, budget.Stats().Total)
 		}
@@ -279,6 +300,6 @@ func TestFailureAtAnyMomentEndsEveryTaskAndLeavesNothing(t *testing.T) {
 			_ = task.Wait()
 		}
 		require.NoError(t, job.ctx.Err(), "a task hung")
-		requireNothingLeft(t, job.Edge)
+		job.requireNothingLeft(t)
 	})
 }

@@ -368,6 +368,21 @@ func TestGateIsAvailableWhenThereIsNews(t *testing.T) {
 	}
 }
 
+func TestGateStaysAvailableAfterACancelledRead(t *testing.T) {
+	xt.EachSynctest(t, func(t *testing.T, tr xt.Transport) {
+		ctx, stream := xt.Context(t), xt.Stream{Size: segmentFiller}
+		w, g := tr.One(t, xt.NewSetup(1, 1))
+		require.NoError(t, stream.Write(ctx, w, 0, 3))
+		synctest.Wait()
+		stream.Expect(ctx, t, g, 1)
+		cancelled, cancel := context.WithCancel(ctx)
+		cancel()
+		_, err := g.Read(cancelled)
+		require.ErrorIs(t, err, context.Canceled)
+		assert.True(t, xt.Ready(g.Available()))
+	})
+}
+
 func TestGateMixesLocalAndRemoteChannels(t *testing.T) {
 	ctx, config := xt.Context(t), exchange.DefaultConfig()
 	here := xt.Budget(t, 100, 256)

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -111,5 +114,60 @@ func TestNoWakeUpIsLostBetweenThreads(t *testing.T) {
 			}
 			require.NoError(t, errors.Join(ping.Finish(), echo.Wait()))
 		})
+	}
+}
+
+// collide runs two functions at once, with a head start that depends on the round.
+func collide(round int, first, second func()) {
+	var arrived atomic.Int32
+	start := func(delay int) {
+		arrived.Add(1)
+		for spins := 0; arrived.Load() < 2; spins++ {
+			if spins > 10_000 || runtime.GOMAXPROCS(0) == 1 {
+				runtime.Gosched()
+			}
+		}
+		for range delay * max(delay, -delay) * 2 {
+			arrived.Load()
+		}
+	}
+	var other sync.WaitGroup
+	other.Go(func() { start(round%100 - 50); second() })
+	start(50 - round%100)
+	first()
+	other.Wait()
+}
+
+func TestBufferThatComesBackAsAWaitBeginsEndsIt(t *testing.T) {
+	ctx, setup, stream := xt.Context(t), xt.NewSetup(1, 1), xt.Stream{Size: segmentFiller}
+	setup.Segments = 2
+	w, g := xt.Local.One(t, setup)
+	require.NoError(t, stream.Write(ctx, w, 0, 2))
+	stream.Expect(ctx, t, g, 1)
+	for round := range 600 {
+		require.ErrorIs(t, stream.TryWrite(w, 0), exchange.ErrWouldBlock)
+		var available <-chan struct{}
+		collide(round, func() { available = w.Available() }, func() { _, _ = g.TryRead() })
+		select {
+		case <-available:
+		default:
+			t.Fatalf("the wake-up of round %d was lost", round)
+		}
+		require.NoError(t, stream.TryWrite(w, 0))
+	}
+}
+
+func TestReaderThatLeavesAsASegmentOpensIsNoticed(t *testing.T) {
+	budget, config, record := xt.Budget(t, 100, 64), exchange.DefaultConfig(), make([]byte, 20)
+	config.FlushTimeout = exchange.NeverFlush
+	for round := range 600 {
+		writers, gates, err := exchange.Connect(budget, exchange.AllToAll(1, 1), config)
+		require.NoError(t, err)
+		collide(round, func() { _ = writers[0].TryWrite(0, record) }, func() { gates[0].Close() })
+		require.ErrorIs(t, writers[0].TryWrite(0, record), exchange.ErrClosed, "round %d", round)
+
+		// The writer may still have been copying when the queue let go, so the segment must have no next owner.
+		require.Zero(t, budget.Stats().Allocated, "round %d", round)
+		writers[0].Close()
 	}
 }

@@ -13,6 +13,8 @@ type Setup struct {
 	SegmentSize          int
 	// Segments is the size of the budget, at each end if the transport is remote.
 	Segments int
+	// Prepare, if set, is called with each budget while that has no pool yet.
+	Prepare func(*pool.Global)
 	exchange.Config
 }
 
@@ -33,9 +35,16 @@ type Edge struct {
 
 // Connect wires an edge, with all its channels on one connection.
 func (tr Transport) Connect(tb testing.TB, s Setup) *Edge {
-	e := &Edge{Sending: Budget(tb, s.Segments, s.SegmentSize)}
+	newBudget := func() *pool.Global {
+		budget := Budget(tb, s.Segments, s.SegmentSize)
+		if s.Prepare != nil {
+			s.Prepare(budget)
+		}
+		return budget
+	}
+	e := &Edge{Sending: newBudget()}
 	if e.Receiving = e.Sending; tr.IsRemote() {
-		e.Receiving = Budget(tb, s.Segments, s.SegmentSize)
+		e.Receiving = newBudget()
 	}
 	e.Link = tr.Link(tb, e.Sending, e.Receiving)
 	for range s.Producers {
