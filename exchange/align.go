@@ -249,18 +249,13 @@ func (g *Gate) resumeAll() {
 func (g *Gate) noticeBarrier(b Barrier, snapshot *Snapshot) {
 	g.aligner.told = max(g.aligner.told, b.ID)
 	if handler := g.handlers.Barrier; handler != nil {
-		g.notice(func() error { return handler(b, snapshot) })
+		g.aligner.notices = append(g.aligner.notices, func() error { return handler(b, snapshot) })
 	}
 }
 
 func (g *Gate) noticeAborted(id uint64) {
 	g.aligner.told = max(g.aligner.told, id)
 	if handler := g.handlers.Aborted; handler != nil {
-		g.notice(func() error { return handler(id) })
+		g.aligner.notices = append(g.aligner.notices, func() error { return handler(id) })
 	}
-}
-
-func (g *Gate) notice(call func() error) {
-	g.aligner.notices = append(g.aligner.notices, call)
-	g.attention.Store(1) // in case a handler's error ends the read first
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -79,6 +80,8 @@ func TestUnalignedSnapshotKeepsHalfReadRecords(t *testing.T) {
 			r.expectWhileBlocked(0, "unaligned 1")
 			require.Greater(t, r.gate.Stats().Bytes, int64(2*254), "part of the large record has been read")
 			r.expectInFlight(1, []string{kind + "large*1500"}, []string{"c*250"})
+			const firstFrame, eventFlag = 28, 4 // see docs/snapshot-format.md
+			assert.Equal(t, kind != "", r.saveNow(r.snapshots[1])[firstFrame]&eventFlag != 0)
 			assert.ElementsMatch(t, []string{kind + "large*1500", "c*250"}, r.drain())
 		})
 	}
@@ -247,6 +250,33 @@ func TestOvertakenBarrierIsSkipped(t *testing.T) {
 	})
 }
 
+func TestWriterSnapshotFailsWithAnyOneChannel(t *testing.T) {
+	exchangetest.EachSynctest(t, func(t *testing.T, tr exchangetest.Transport) {
+		edge := tr.Connect(t, exchangetest.NewSetup(1, 2))
+		r := rigForBarriers(t, edge, 0)
+		for edge.Writers[0].TryWrite(exchange.All, labelledRecord("a*200")) == nil {
+			synctest.Wait()
+		}
+		r.sendBarrier(exchange.Barrier{ID: 1, Deadline: time.Now().Add(time.Hour)}, 0)
+		require.False(t, snapshotIsDone(r.overtaken[0]))
+		edge.Gates[1].Close()
+		require.True(t, snapshotIsDone(r.overtaken[0]))
+		assert.Contains(t, r.drain(), "aligned 1")
+		require.ErrorIs(t, r.overtaken[0].Save(r.ctx, io.Discard), exchange.ErrClosed)
+	})
+}
+
+func TestUnalignedBarrierTakesOverACountedCheckpoint(t *testing.T) {
+	eachBarrierRig(t, exchangetest.NewSetup(2, 1), func(_ *testing.T, r *barrierRig) {
+		r.barrier(exchange.Counted, 1, 0)
+		r.barrier(exchange.Counted, 2, 0)
+		r.expect()
+		r.write(1, "a")
+		r.barrier(exchange.Unaligned, 1, 1)
+		r.expect("aborted 2", "unaligned 1", "a")
+	})
+}
+
 func TestSnapshotFailsWithItsChannel(t *testing.T) {
 	eachBarrierRig(t, exchangetest.NewSetup(2, 1), func(t *testing.T, r *barrierRig) {
 		r.fill(1)
@@ -365,7 +395,7 @@ func TestDeadlineTurnsABarrierUnalignedWhereverItIs(t *testing.T) {
 }
 
 func TestDeadlineThatIsMetLeavesTheBarrierAligned(t *testing.T) {
-	eachBarrierRig(t, exchangetest.NewSetup(2, 1), func(_ *testing.T, r *barrierRig) {
+	eachBarrierRig(t, exchangetest.NewSetup(2, 1), func(t *testing.T, r *barrierRig) {
 		queued := r.fill(0)
 		r.sendBarrier(exchange.Barrier{ID: 1, Deadline: time.Now().Add(time.Second)}, 0, 1)
 		r.expect(append(queued, "aligned 1")...)
@@ -373,7 +403,14 @@ func TestDeadlineThatIsMetLeavesTheBarrierAligned(t *testing.T) {
 
 		r.barrier(exchange.Aligned, 2, 0)
 		r.expect()
-		r.expectWhileBlocked(2 * time.Second)
+		available := r.gate.Available()
+		time.Sleep(2 * time.Second)
+		select {
+		case <-available:
+			t.Error("the deadline's timer outlived its checkpoint")
+		default:
+		}
+		r.expect()
 		r.barrier(exchange.Aligned, 2, 1)
 		r.expect("aligned 2")
 	})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"strconv"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -50,10 +51,12 @@ func (c *Cluster) beginAttempt(ctx context.Context) (err error) {
 	if c.wires[0], c.wires[1], err = c.Dial(); err != nil {
 		return err
 	}
+	config := remote.DefaultConfig()
+	config.Timeout = time.Hour // or a keep-alive could end a stall
 	var group errgroup.Group
 	for host := range c.conns {
 		group.Go(func() (err error) {
-			c.conns[host], err = remote.Open(ctx, c.wires[host], c.Budgets[host], remote.DefaultConfig())
+			c.conns[host], err = remote.Open(ctx, c.wires[host], c.Budgets[host], config)
 			return err
 		})
 	}

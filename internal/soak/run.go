@@ -17,7 +17,7 @@ import (
 	"github.com/headrace/headrace/restart"
 )
 
-// stallAfter is hundreds of times what a job needs.
+// stallAfter is far more than a job needs, even under the race detector.
 const stallAfter = 30 * time.Second
 
 // A Tally counts what jobs went through, so that a test can tell that it tested something.
@@ -30,6 +30,7 @@ type Tally struct {
 	// whose checkpoint held data in flight.
 	Restores, Replays int
 	CancelledCalls    int
+	Slowest           time.Duration // of the jobs
 }
 
 // Add adds other to t.
@@ -44,6 +45,7 @@ func (t *Tally) Add(other Tally) {
 	t.Restores += other.Restores
 	t.Replays += other.Replays
 	t.CancelledCalls += other.CancelledCalls
+	t.Slowest = max(t.Slowest, other.Slowest)
 }
 
 // A run is what outlives the attempts of a job, which never overlap.
@@ -70,7 +72,9 @@ func (c *Cluster) Run(ctx context.Context, job Job) (Tally, error) {
 	watchdog := time.AfterFunc(stallAfter, func() { violate(r.stalled()) })
 	defer watchdog.Stop()
 
+	start := time.Now()
 	err := r.supervise(ctx)
+	r.tally.Slowest = time.Since(start)
 	if err == nil {
 		err = errors.Join(context.Cause(ctx), r.checkTotals())
 	}

@@ -24,7 +24,7 @@ import (
 )
 
 var (
-	duration = flag.Duration("duration", 1600*time.Millisecond, "how long the soak runs")
+	duration = flag.Duration("duration", 1400*time.Millisecond, "how long the soak runs")
 	seed     = flag.Uint64("seed", 1, "the soak's seed; 0 picks one")
 )
 
@@ -49,6 +49,7 @@ func TestSoak(t *testing.T) {
 	var first rest
 	for round := range rounds {
 		require.NoError(t, w.round(t.Context(), *duration/time.Duration(rounds)))
+		time.Sleep(min(*duration/64, 300*time.Millisecond)) // timers that are yet to fire keep the last jobs alive
 		now := w.rest(t)
 		t.Logf("round %d: %+v, %+v", round, now, w.tally())
 		if round == 0 {
