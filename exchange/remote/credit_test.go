@@ -94,6 +94,22 @@ func TestFloatingCreditFollowsTheBacklog(t *testing.T) {
 	})
 }
 
+func TestCreditReturnsByHalvesOrWhenTheReaderRunsDry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPeer(t)
+		g := p.gate(stream(0))
+		p.send(backlog(0, 10))
+		require.Equal(t, map[uint32]int{0: 10}, p.granted())
+		p.send(slices.Repeat([]frame{data(0, last, "a").withBacklog(10)}, 7)...)
+		var grants []int
+		for range 8 { // each frees the segment before
+			_, _ = g.TryRead()
+			grants = append(grants, p.granted()[0])
+		}
+		require.Equal(t, []int{0, 0, 0, 0, 0, 5, 0, 2}, grants)
+	})
+}
+
 func TestNothingIsSentWithoutCredit(t *testing.T) {
 	for _, exclusive := range []uint32{0, 2} {
 		bubble(t, fmt.Sprint(exclusive), func(t *testing.T) {

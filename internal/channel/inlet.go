@@ -96,10 +96,16 @@ func (in *Inlet) couldUse() bool {
 // window has moved by a grain. Fewer, larger grants save system calls.
 func (in *Inlet) review() {
 	limit := in.progress.Limit
-	if in.unannounced > 0 && 2*in.unannounced >= in.held() ||
+	if in.unannounced > 0 && (2*in.unannounced >= in.held() || in.ranDry()) ||
 		limit != in.told.Limit || in.progress.Consumed-in.told.Consumed > limit.Window/Grains {
 		in.link.News()
 	}
+}
+
+// ranDry reports whether the reader has emptied every buffer while the sender has
+// more. Credit that waited for company now would lose a whole round trip.
+func (in *Inlet) ranDry() bool {
+	return in.backlog.Buffers > 0 && (in.filled == 0 || in.filled == 1 && in.open != nil)
 }
 
 // Announce returns the new credits and the reader's progress, and whether any of that is news.
