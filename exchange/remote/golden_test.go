@@ -2,6 +2,7 @@ package remote_test
 
 import (
 	"bytes"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -140,5 +141,29 @@ func TestVersion1IsPinned(t *testing.T) {
 		require.Equal(t, []string{
 			"one<nil>", long + "<nil>", "event e", "<nil>", "barrier 1 0", "barrier 2 1", "aborted 3", "would block", "barrier 4 2", "EOF",
 		}, seen)
+	})
+}
+
+func TestExampleInTheDocsIsRight(t *testing.T) {
+	page, err := os.ReadFile("../../docs/wire-format.md")
+	require.NoError(t, err)
+	_, example, _ := strings.Cut(string(page), "## Example")
+	listing := func(n int) []byte {
+		var digits []string
+		for line := range strings.Lines(strings.Split(example, "```")[2*n+1]) {
+			numbers, _, _ := strings.Cut(line, "  ")
+			digits = append(digits, strings.Fields(numbers)...)
+		}
+		b, err := hex.DecodeString(strings.Join(digits, ""))
+		require.NoError(t, err)
+		return b
+	}
+	synctest.Test(t, func(t *testing.T) {
+		p := newPeer(t)
+		g := p.sizedGate(sizing(1, 1), remote.Name{Edge: "words", Producer: 1, Consumer: 2, Attempt: 3})
+		require.Equal(t, listing(0), batch(p.heard()...))
+		p.write(listing(1))
+		requireStream(t, g, "one")
+		require.Equal(t, listing(2), batch(only(kindClose, p.heard())...))
 	})
 }
