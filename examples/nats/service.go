@@ -93,7 +93,7 @@ func (s *service) setUp(_ context.Context, region *supervisor.RegionAttempt) (su
 		return exchange.Connect(s.budget, exchange.AllToAll(from, to), s.settings.Exchange)
 	})
 	if err != nil {
-		return nil, restart.Permanent(err) // a budget that is too small stays so
+		return nil, err
 	}
 	region.Defer(s.registry.Edge("by-subject", writers, gates).Close)
 
