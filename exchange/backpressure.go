@@ -100,6 +100,17 @@ func (w *Writer) admit(r request, c *cursor, need int, fits bool) (channel.Allow
 	}
 }
 
+// noteFull follows a record that left no room for another of its size.
+//
+// A writer with one target turns unavailable now, rather than after overdrawing.
+// One with several would hold them all up, and overdraws only one at a time.
+func (w *Writer) noteFull(c *cursor, size int) {
+	if len(w.queues) == 1 {
+		w.allowance(c, size)
+	}
+	w.flush(c)
+}
+
 // allowance returns the tightest of the answers of c's channels.
 func (w *Writer) allowance(c *cursor, need int) channel.Allowance {
 	tightest := channel.Allowance{Limit: channel.Unlimited(w.segmentSize), Room: channel.NoWindow, Open: true, Err: w.err}
@@ -108,13 +119,14 @@ func (w *Writer) allowance(c *cursor, need int) channel.Allowance {
 			break
 		}
 		target := c.account%len(w.queues) + i
-		if !q.Constrained() && w.segments[target] == w.share.Max {
+		if w.segments[target] == w.share.Max && q.Clears(need) {
 			continue
 		}
 		a := q.Allow(need)
 		tightest.Window, tightest.BufferSize = min(tightest.Window, a.Window), min(tightest.BufferSize, a.BufferSize)
 		tightest.Room, tightest.Open, tightest.Err = min(tightest.Room, a.Room), tightest.Open && a.Open, a.Err
-		if a.Err == nil {
+		if a.Err == nil && need > 0 {
+			a.Window = max(a.Window, 2*int64(need)) // TryWrite needs a whole record's segments at once
 			w.fitPool(target, a.Limit)
 		}
 	}
@@ -131,16 +143,42 @@ func (w *Writer) fitPool(target int, limit channel.Limit) {
 		return
 	}
 	before := w.fittedShare()
-	w.totalSegments += int64(segments - w.segments[target])
-	w.segments[target] = segments
+	set := func(target, segments int) {
+		w.totalSegments += int64(segments - w.segments[target])
+		w.segments[target] = segments
+	}
+	if w.totalSegments == int64(len(w.queues))*int64(w.share.Max) {
+		for i, q := range w.queues { // some may never be written to
+			set(i, q.Allow(0).Segments(w.segmentSize, w.share.Max))
+		}
+	}
+	set(target, segments)
 	if share := w.fittedShare(); share != before {
-		_ = w.pool.Resize(share) // fails only once closed: Required stays the same
+		w.resizePool(share)
 	}
 }
 
+// trimPool serves windows smaller than a segment. Each needs a second one only
+// while it moves on to it, so the pool does not keep those.
+func (w *Writer) trimPool() {
+	held := w.pool.Held()
+	if held <= w.share.Required || w.totalSegments > 2*int64(len(w.queues)) {
+		return
+	}
+	if keep := max(w.pool.Stats().InUse, w.share.Required); keep < held && keep < w.pool.Size() {
+		w.resizePool(pool.Share{Required: w.share.Required, Max: keep})
+		w.resizePool(w.fittedShare())
+	}
+}
+
+func (w *Writer) resizePool(share pool.Share) {
+	_ = w.pool.Resize(share) // fails only once closed: Required stays the same
+}
+
+// fittedShare has one segment to spare, or full windows would look like a full pool.
 func (w *Writer) fittedShare() pool.Share {
 	share := w.share
-	share.Max = int(min(max(w.totalSegments, int64(share.Required)), int64(share.Max)))
+	share.Max = int(min(max(w.totalSegments+1, int64(share.Required)), int64(share.Max)))
 	return share
 }
 
@@ -181,6 +219,9 @@ func (w *Writer) reserve(c *cursor, size int) ([]buffer.Buffer, error) {
 		}
 		// With nothing open, the readers alone can free the whole pool.
 		if !w.sealAll() {
+			if w.producer.Failed.Load() > 0 {
+				return nil, w.failure()
+			}
 			w.refusedAt.Store(int32(inUse))
 			if inUse == 0 {
 				w.holdIdle(min(need, w.pool.Size()) - 1)

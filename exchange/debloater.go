@@ -18,25 +18,41 @@ const (
 	idleShare = 1.0 / 16
 	// earlySample is how far reading must outrun the limit to be sampled before the period is over.
 	earlySample = 4
+	// catchUp is the part of the window that channels which are over their share
+	// may add to one round of turns.
+	catchUp = 1.0 / 4
 )
 
 // A debloater measures a gate and splits its policy's answer between the
 // channels. It runs on the reader's goroutine, under Gate.mu. Its timer only
 // asks for attention, and is set again by the next read, so an idle gate has none.
 type debloater struct {
-	gate  *Gate
-	sizer debloat.Sizer
-	limit debloat.Limit
-	meter debloat.Meter
-	timer *time.Timer
-	due   atomic.Bool
+	gate   *Gate
+	sizer  debloat.Sizer
+	limit  debloat.Limit
+	window ramp // the part of the limit that is in force
+	meter  debloat.Meter
+	timer  *time.Timer
+	due    atomic.Bool
 
-	turn       int   // bytes that a channel is served at a time
-	read       int64 // since the last sample
-	early      float64
+	// The time of the last sample, and the gate's totals then.
+	sampled time.Time
+	idle    time.Duration
+	records int64
+
+	read       int64   // since the last sample
+	early      float64 // the reading that brings the next one forward
 	throughput int64
-	usage      []float64 // each channel's bytes, forgotten as more are read
-	shares     []float64
+	lanes      []lane
+	largest    float64 // of the shares
+}
+
+// A lane is what a debloater knows of one channel.
+type lane struct {
+	usage  float64 // bytes read, forgotten as more are
+	queued float64 // at the last sample
+	share  float64
+	turn   int // bytes that it is served at a time
 }
 
 func newDebloater(g *Gate, channels int) (*debloater, error) {
@@ -44,11 +60,13 @@ func newDebloater(g *Gate, channels int) (*debloater, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &debloater{gate: g, sizer: sizer, usage: make([]float64, channels), shares: make([]float64, channels)}
-	d.setLimit(sizer.Limit(), 1/float64(channels))
-	for i := range d.usage {
-		d.usage[i] = float64(d.limit.BufferSize)
+	d := &debloater{gate: g, sizer: sizer, lanes: make([]lane, channels), largest: 1 / float64(channels)}
+	d.setLimit(sizer.Limit())
+	d.window.config, d.window.size = &g.config.Debloat, d.window.goal
+	for i := range d.lanes {
+		d.lanes[i].share = d.largest
 	}
+	d.setTurns()
 	return d, nil
 }
 
@@ -61,30 +79,22 @@ func channelLimit(limit debloat.Limit, share float64, segmentSize int) channel.L
 	return channel.Limit{Window: int64(min(max(float64(limit.Bytes())*share, 1), channel.NoWindow/2)), BufferSize: size}
 }
 
-func (d *debloater) setLimit(limit debloat.Limit, largestShare float64) {
-	g := d.gate
-	d.limit = limit
-	// Equal turns make busy channels equally fast, whatever their windows were.
-	grain := channelLimit(limit, largestShare, g.segmentSize).Window / channel.Grains
-	d.turn = int(min(max(grain, channel.HeaderSize), int64(g.segmentSize)))
-	d.early = earlySample * float64(limit.Bytes()) * g.config.Debloat.Period.Seconds() / g.config.Debloat.Target.Seconds()
+func (d *debloater) setLimit(limit debloat.Limit) {
+	config := &d.gate.config.Debloat
+	d.limit, d.window.goal = limit, float64(max(limit.Bytes(), 1))
+	d.early = earlySample * d.window.goal * config.Period.Seconds() / config.Target.Seconds()
 }
 
-func (d *debloater) setIdle(idle bool) {
-	if idle {
-		d.meter.Pause(time.Now())
-	} else {
-		d.meter.Resume(time.Now())
-	}
-}
+func (d *debloater) setIdle(bool) {}
 
-// beginTurn returns the length of a turn. The first one starts the measuring.
+// beginTurn returns the length of the current input's turn. The first one starts the measuring.
 func (d *debloater) beginTurn() int {
 	if d.timer == nil {
-		d.meter.Resume(time.Now())
+		d.sampled, d.idle = time.Now(), d.gate.idle.Elapsed()
+		d.meter.Pause(d.sampled)
 		d.timer = time.AfterFunc(d.gate.config.Debloat.Period, d.askToSample)
 	}
-	return d.turn
+	return d.lanes[d.gate.current.index].turn
 }
 
 func (d *debloater) askToSample() {
@@ -99,10 +109,24 @@ func (d *debloater) stop() {
 }
 
 func (d *debloater) count(in *input, bytes int) {
-	d.usage[in.index] += float64(bytes)
+	d.lanes[in.index].usage += float64(bytes)
 	if d.read += int64(bytes); float64(d.read) >= d.early {
 		d.askToSample()
 	}
+	if d.window.count(float64(bytes)) {
+		d.announce()
+	}
+}
+
+// measure returns the next sample. The gate times its waits anyway, so the meter
+// gets them as one pause, and a wait costs no second look at the clock.
+func (d *debloater) measure(now time.Time) debloat.Sample {
+	idle := d.gate.idle.Elapsed()
+	d.meter.Resume(d.sampled.Add(min(idle-d.idle, now.Sub(d.sampled))))
+	d.meter.Add(now, d.read)
+	d.meter.Pause(now)
+	d.sampled, d.idle = now, idle
+	return d.meter.Sample(now)
 }
 
 func (d *debloater) sampleIfDue() {
@@ -116,29 +140,60 @@ func (d *debloater) sampleIfDue() {
 	if d.read == 0 { // just woken: a rate of nothing would look like a stop
 		return
 	}
-	d.meter.Add(now, d.read)
-	sample := d.meter.Sample(now)
-	d.setIdle(g.isIdle)
-	largest := d.split()
-	sample.BuffersInUse, sample.ActiveChannels = g.depth().Buffers, int(math.Round(1/largest))
-	d.setLimit(d.sizer.Update(sample), largest)
-
-	keep := math.Exp(-float64(d.read) / float64(max(d.limit.Bytes(), d.read)))
-	for i := range g.inputs {
-		d.usage[i] *= keep
-		d.announce(&g.inputs[i], channelLimit(d.limit, d.shares[i], g.segmentSize))
+	sample := d.measure(now)
+	for i := range d.lanes {
+		depth := g.inputs[i].queue.Depth()
+		d.lanes[i].queued = float64(depth.Bytes)
+		sample.BuffersInUse += depth.Buffers
 	}
-	d.read, d.throughput = 0, sample.Throughput
+	d.largest = d.split()
+	sample.ActiveChannels = int(math.Round(1 / d.largest))
+	d.setLimit(d.sizer.Update(sample))
+	d.window.follow(sample)
+	// With room for two records, a lone writer makes one while the other is read.
+	record := min(d.read/max(g.records-d.records, 1), int64(g.segmentSize))
+	d.window.size = max(d.window.size, 2*float64(record))
+	d.announce()
+
+	keep := math.Exp(-float64(d.read) / max(d.window.size, float64(d.read)))
+	for i := range d.lanes {
+		d.lanes[i].usage *= keep
+	}
+	d.read, d.records, d.throughput = 0, g.records, sample.Throughput
 }
 
-// announce passes on a channel's limit, unless it has hardly moved.
-func (d *debloater) announce(in *input, limit channel.Limit) {
-	old := in.progress.Limit
-	moved := max(limit.Window, old.Window)-min(limit.Window, old.Window) > old.Window/32
-	if !in.ended && (moved || limit.BufferSize != old.BufferSize) {
-		in.progress.Limit = limit
-		in.queue.Report(in.progress, 0)
+// announce passes on the channels' limits, but for those that have hardly moved.
+func (d *debloater) announce() {
+	g := d.gate
+	// What some channels hold beyond their share, the others cannot have yet.
+	inForce := max(d.window.size-d.setTurns(), d.window.size/2) / d.window.goal
+	for i := range g.inputs {
+		in := &g.inputs[i]
+		old, limit := in.progress.Limit, channelLimit(d.limit, inForce*d.lanes[i].share, g.segmentSize)
+		moved := max(limit.Window, old.Window)-min(limit.Window, old.Window) > old.Window/32
+		if !in.ended && (moved || limit.BufferSize != old.BufferSize) {
+			in.progress.Limit = limit
+			in.queue.Report(in.progress, 0)
+		}
 	}
+}
+
+// setTurns gives equal turns, so that busy channels are equally fast whatever
+// their windows were. One whose share has been cut gets longer ones, or what it
+// has queued would wait for many times the target. It returns the bytes by which
+// such channels are over.
+func (d *debloater) setTurns() (excess float64) {
+	window := d.window.size
+	over := func(l *lane) float64 { return max(0, l.queued-window*d.largest) }
+	for i := range d.lanes {
+		excess += over(&d.lanes[i])
+	}
+	for i := range d.lanes {
+		l := &d.lanes[i]
+		turn := window*d.largest/channel.Grains + over(l)*min(1, catchUp*window/excess)
+		l.turn = int(min(max(turn, channel.HeaderSize), float64(d.gate.segmentSize)))
+	}
+	return excess
 }
 
 // split sets shares that add up to 1, and returns the largest. Channels that ask
@@ -146,26 +201,24 @@ func (d *debloater) announce(in *input, limit channel.Limit) {
 // busy channels' usage, and the pauses of an alignment, change nothing.
 func (d *debloater) split() (level float64) {
 	var total float64
-	for i, usage := range d.usage {
-		if !d.gate.inputs[i].ended {
-			total += usage
+	for i := range d.lanes {
+		l := &d.lanes[i]
+		if l.share = 0; !d.gate.inputs[i].ended {
+			l.share = l.usage + l.queued
 		}
+		total += l.share
 	}
 	open := float64(max(1, d.gate.open))
-	for i, usage := range d.usage {
-		d.shares[i] = 0
-		if !d.gate.inputs[i].ended {
-			d.shares[i] = idleShare / open
-			if usage > 0 {
-				d.shares[i] = max(d.shares[i], headroom*usage/total)
-			}
+	for i := range d.lanes {
+		if l := &d.lanes[i]; !d.gate.inputs[i].ended {
+			l.share = max(idleShare/open, headroom*l.share/max(total, 1))
 		}
 	}
 	for level = 1 / open; ; {
 		left, hungry := 1.0, 0.0
-		for _, share := range d.shares {
-			if share < level {
-				left -= share
+		for _, l := range d.lanes {
+			if l.share < level {
+				left -= l.share
 			} else {
 				hungry++
 			}
@@ -175,8 +228,8 @@ func (d *debloater) split() (level float64) {
 		}
 		level = left / hungry
 	}
-	for i := range d.shares {
-		d.shares[i] = min(d.shares[i], level)
+	for i := range d.lanes {
+		d.lanes[i].share = min(d.lanes[i].share, level)
 	}
 	return level
 }
@@ -184,7 +237,7 @@ func (d *debloater) split() (level float64) {
 func (d *debloater) describe(stats *GateStats) {
 	stats.BufferSize, stats.Throughput = d.limit.BufferSize, d.throughput
 	if d.limit.Buffers != debloat.Unlimited {
-		stats.ByteLimit = d.limit.Bytes()
+		stats.ByteLimit = int64(min(d.window.size, channel.NoWindow/2))
 	}
 	if d.throughput > 0 {
 		seconds := float64(stats.QueuedBytes) / float64(d.throughput)

@@ -111,7 +111,7 @@ func (w *Writer) alerted(c *cursor) error {
 		return allowance.Err
 	}
 	// If one of many readers has left, the others have the record. The next write reports it.
-	c.end = min(c.end, w.endFor(c, allowance))
+	c.end = min(c.end, w.endFor(c, allowance, 0))
 	w.scheduleFlush(c)
 	return nil
 }
@@ -185,7 +185,8 @@ func (w *Writer) copyToEach(r request, payload []byte, flags channel.Flags) erro
 
 // writeFragments spreads a record over segments, starting with what is left of the open one.
 func (w *Writer) writeFragments(r request, c *cursor, payload []byte, flags channel.Flags) error {
-	allowance, err := w.admit(r, c, channel.HeaderSize+len(payload), false)
+	size := channel.HeaderSize + len(payload)
+	allowance, err := w.admit(r, c, size, false)
 	if err != nil {
 		return err
 	}
@@ -211,6 +212,9 @@ func (w *Writer) writeFragments(r request, c *cursor, payload []byte, flags chan
 		if part, partFlags, payload, flags = channel.Fragment(payload, flags, len(c.data)-c.pos); len(payload) == 0 {
 			w.commit(c, part, partFlags, allowance)
 			c.end = 0 // the allowance is out of date
+			if allowance.Room < 2*int64(size) {
+				w.noteFull(c, size)
+			}
 			return nil
 		}
 		c.put(part, partFlags)
@@ -223,7 +227,8 @@ func (w *Writer) writeFragments(r request, c *cursor, payload []byte, flags chan
 func (w *Writer) commit(c *cursor, payload []byte, flags channel.Flags, allowance channel.Allowance) {
 	// Unless a debloater cut it short, a batch is a whole segment.
 	batchIsDue := c.pos > 0 && !c.fits(len(payload)) && allowance.Window != channel.NoWindow
-	c.end = w.endFor(c, allowance)
+	size := channel.HeaderSize + len(payload)
+	c.end = w.endFor(c, allowance, size)
 	c.put(payload, flags)
 	if flags&channel.Event == 0 {
 		c.records++
@@ -232,16 +237,25 @@ func (w *Writer) commit(c *cursor, payload []byte, flags channel.Flags, allowanc
 	if w.producer.Failed.Load() > 0 && w.allowance(c, 0).Err != nil {
 		c.end = 0 // that may have been the alert
 	}
-	if batchIsDue || !allowance.Open {
+	if allowance.Window != channel.NoWindow {
+		w.trimPool()
+	}
+	switch {
+	case allowance.Room < 2*int64(size):
+		w.noteFull(c, size)
+	case batchIsDue:
 		w.flush(c)
-	} else if alerted {
+	case alerted:
 		w.scheduleFlush(c)
 	}
 }
 
-func (w *Writer) endFor(c *cursor, allowance channel.Allowance) int {
+// endFor keeps a batch to a quarter of the window, so that writing and reading
+// overlap. It leaves the window's last record, of about the given size, to commit.
+func (w *Writer) endFor(c *cursor, allowance channel.Allowance, size int) int {
 	if allowance.Window == channel.NoWindow {
 		return min(len(c.data), allowance.BufferSize)
 	}
-	return c.pos + int(max(0, min(int64(min(len(c.data)-c.pos, allowance.BufferSize)), allowance.Room)))
+	batch := min(int64(len(c.data)-c.pos), int64(allowance.BufferSize), allowance.Window/4)
+	return c.pos + int(max(0, min(batch, allowance.Room-int64(size))))
 }
