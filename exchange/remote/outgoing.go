@@ -41,10 +41,10 @@ type outgoing struct {
 
 	// These belong to the sender goroutine.
 	finished   bool
-	midSegment bool // the receiver has a segment open, and the rest of it is paid for
-	backlog    int  // as the receiver knows it
-	peak       int  // of that, since the last yield
-	spent      bool // a credit, since the timer was set
+	midSegment bool          // the receiver has a segment open, and the rest of it is paid for
+	backlog    channel.Depth // as the receiver knows it
+	peak       int           // of its buffers, since the last yield
+	spent      bool          // a credit, since the timer was set
 	lingering  bool
 	timer      *time.Timer
 }
@@ -153,7 +153,7 @@ func (out *outgoing) addData(b *batch, piece channel.Piece, backlog channel.Dept
 }
 
 func (out *outgoing) tell(d descriptor, backlog channel.Depth) descriptor {
-	out.backlog, out.peak = backlog.Buffers, max(out.peak, backlog.Buffers)
+	out.backlog, out.peak = backlog, max(out.peak, backlog.Buffers)
 	return d.withBacklog(backlog)
 }
 
@@ -183,8 +183,9 @@ func (out *outgoing) addEnd(b *batch, err error) {
 func (out *outgoing) addIdle(b *batch, backlog channel.Depth) {
 	if backlog.Buffers > 0 {
 		// With exclusive buffers, data frames keep the receiver up to date, and it
-		// grants for the peak.
-		if backlog.Buffers > out.peak || out.exclusive == 0 && backlog.Buffers > out.backlog {
+		// grants for the peak. One that debloats needs the bytes as well.
+		if backlog.Buffers > out.peak || out.exclusive == 0 && backlog.Buffers > out.backlog.Buffers ||
+			out.queue.Load().IsGrain(backlog.Bytes-out.backlog.Bytes) {
 			b.add(out.tell(descriptor{kind: kindBacklog, channel: out.id}, backlog), nil)
 		}
 		return
@@ -226,6 +227,6 @@ func (out *outgoing) addYield(b *batch) {
 	}
 	surplus := max(0, out.credit.Load()-out.exclusive)
 	out.credit.Sub(surplus)
-	out.backlog, out.peak = 0, 0
+	out.backlog, out.peak = channel.Depth{}, 0
 	b.add(descriptor{kind: kindYield, channel: out.id, value: uint32(surplus)}, nil)
 }
