@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -68,6 +70,45 @@ func TestStats(t *testing.T) {
 		require.Equal(t, want, p.Stats())
 		p.Close()
 		require.Zero(t, p.Stats().Sending+p.Stats().Receiving)
+	})
+}
+
+func TestBatchesHaveAtMost64Frames(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newDeafPeer(t, remote.DefaultConfig(), usualHello())
+		p.gate(stream(100))
+		synctest.Wait() // the sender is stuck in its write, and all that follows gathers
+		for i, name := range streams(15) {
+			w := p.offer(name)
+			for id := range uint64(5) {
+				require.NoError(t, w.CancelBarrier(id))
+			}
+			p.send(request(uint32(i), name, 2))
+		}
+		p.send(request(15, stream(0), 2)) // its refusal makes the count odd
+		p.sizedGate(sizing(0, 1), streams(70)...)
+		require.Len(t, p.listen().heard(), 2+15*5+1+70*2)
+	})
+}
+
+func TestBatchesCloseAtHalfAMebibyte(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const segment = 128 << 10
+		near, far := exchangetest.PipePair(t)
+		tapped := &tap{Conn: near}
+		a := &end{t: t, budget: exchangetest.Budget(t, 32, segment)}
+		b := &end{t: t, budget: exchangetest.Budget(t, 32, segment)}
+		a.Conn, b.Conn = exchangetest.OpenPair(t, tapped, far, a.budget, b.budget, remote.DefaultConfig())
+		b.sizedGate(sizing(8, 1), stream(0))
+		synctest.Wait()
+		w := a.writer()
+		write(t, w, slices.Repeat([]string{strings.Repeat("x", segment-4)}, 8)...)
+		require.NoError(t, a.Offer(stream(0), w.Channel(0)))
+		synctest.Wait()
+		tapped.written.Next(helloSize)
+		frames, err := readBatch(&tapped.written)
+		require.NoError(t, err)
+		require.Equal(t, 4, len(frames))
 	})
 }
 

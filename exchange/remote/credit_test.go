@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/headrace/headrace/buffer"
 	"github.com/headrace/headrace/exchange"
 	"github.com/headrace/headrace/exchange/remote"
 	"github.com/headrace/headrace/internal/exchangetest"
@@ -19,6 +20,12 @@ import (
 
 func sizing(perChannel, floating int) pool.Sizing {
 	return pool.Sizing{PerChannel: perChannel, Floating: floating, RequiredMax: pool.Unlimited}
+}
+
+func debloatingConfig() exchange.Config {
+	config := exchange.DefaultConfig()
+	config.Debloat.Enabled, config.Debloat.MinBufferSize, config.Debloat.StartingBufferSize = true, 16, 32
+	return config
 }
 
 func fullRecords(n int) []string { return slices.Repeat([]string{fullRecord}, n) }
@@ -132,6 +139,22 @@ func TestNothingIsSentWithoutCredit(t *testing.T) {
 	}
 }
 
+func TestDebloatingReaderHearsOfQueuedBytes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPeer(t)
+		w := p.offer(stream(0))
+		p.send(request(0, stream(0), 2), progress(0, 0, 0, 16*8, segmentSize))
+		var told []uint32
+		for range 5 {
+			write(t, w, "a")
+			for _, f := range only(kindBacklog, p.heard()) {
+				told = append(told, f.Value)
+			}
+		}
+		require.Equal(t, []uint32{5, 15, 25}, told, "each time they have grown by over 8")
+	})
+}
+
 func TestFlushesOfOneSegmentCostOneCredit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPeer(t)
@@ -175,6 +198,74 @@ func TestIdleSenderYieldsFloatingCredit(t *testing.T) {
 
 		write(t, w, fullRecords(5)...)
 		require.Len(t, only(kindData, p.heard()), 2, "the exclusive credit is left")
+	})
+}
+
+func TestBusySenderKeepsItsCredit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPeer(t)
+		w := p.offer(stream(0))
+		p.send(request(0, stream(0), 2), credit(0, 100))
+		for range 20 {
+			write(t, w, fullRecord)
+			time.Sleep(30 * time.Millisecond)
+		}
+		require.Empty(t, only(kindYield, p.heard()))
+	})
+}
+
+func TestWindowThatCameBeforeTheOfferBinds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPeer(t)
+		p.send(request(0, stream(0), 2), progress(0, 100, 0, 3*segmentSize, segmentSize))
+		require.Equal(t, 3, fill(p.offer(stream(0))))
+	})
+}
+
+func TestWaitingNeighbourGetsAllFloatingBuffers(t *testing.T) {
+	for name, frames := range map[string][]frame{
+		"after an end":           {{Kind: kindEnd}},
+		"beside an open segment": {data(0, 0, "a"), {Kind: kindYield, Value: 8}},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			p := newPeer(t)
+			g := p.gate(streams(2)...)
+			p.send(backlog(0, 10), backlog(1, 10))
+			require.Equal(t, map[uint32]int{0: 10, 1: 2}, p.granted())
+			p.send(frames...)
+			drain(t, g)
+			require.Equal(t, 8, p.granted()[1])
+		})
+	}
+}
+
+func TestWithoutExclusiveBuffersNoCreditIsLeftOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPeer(t)
+		g := p.sizedGate(sizing(0, 8), streams(2)...)
+		p.send(backlog(0, 2))
+		p.send(data(0, last, "a").withBacklog(1), data(0, last, "b"))
+		require.Len(t, drain(t, g), 2)
+		require.Equal(t, map[uint32]int{0: 2}, p.granted())
+
+		p.send(marker(0, 0, 1, -1), backlog(0, 8))
+		drain(t, g)
+		require.Empty(t, p.granted(), "the alignment holds this channel back")
+		p.send(marker(1, 0, 1, -1))
+		drain(t, g)
+		require.Equal(t, map[uint32]int{0: 8}, p.granted())
+	})
+}
+
+func TestCreditStopsAtWhatTheWindowCanUse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPeer(t)
+		config := debloatingConfig()
+		config.Buffers = sizing(0, 32)
+		p.configuredGate(config, streams(8)...)
+		window := le.Uint64([]byte(only(kindCredit, p.heard())[0].Payload[8:]))
+		p.send(backlog(0, 1000))
+		require.EqualValues(t, (window+segmentSize-1)/segmentSize+1, p.granted()[0])
 	})
 }
 
@@ -246,25 +337,48 @@ func TestTrickleDoesNotKeepAnotherPoolsRequiredBuffers(t *testing.T) {
 		defer other.Close()
 		trickle(t, w, g)
 		for range rest {
-			buffer, err := other.TryGet()
+			taken, err := other.TryGet()
 			require.NoError(t, err)
-			defer buffer.Release()
+			defer taken.Release()
 		}
 	})
+}
+
+// hog takes a whole budget as optional buffers, until release is called.
+func hog(t *testing.T, budget *pool.Global) (release func()) {
+	local, err := budget.NewLocal(pool.LocalConfig{Share: pool.Share{Required: 1, Max: budgetSegments}})
+	require.NoError(t, err)
+	t.Cleanup(local.Close)
+	held := make([]buffer.Buffer, budgetSegments)
+	for i := range held {
+		held[i], err = local.TryGet()
+		require.NoError(t, err)
+	}
+	return func() {
+		for _, b := range held {
+			b.Release()
+		}
+	}
+}
+
+func TestGateFailsIfItsRequiredBuffersNeverCome(t *testing.T) {
+	for _, perChannel := range []int{0, 2} {
+		bubble(t, fmt.Sprint(perChannel), func(t *testing.T) {
+			a, b := pipeEnds(t)
+			defer hog(t, b.budget)()
+			w, g := a.offer(stream(0), "a"), b.sizedGate(sizing(perChannel, 1), stream(0))
+			time.Sleep(pool.DefaultConfig().RequestTimeout)
+			require.ErrorIs(t, readError(t, g), pool.ErrRequestTimeout)
+			require.ErrorAs(t, wait(t, w), new(*exchange.PeerError))
+		})
+	}
 }
 
 func TestCreditComesWhenTheBudgetFreesUp(t *testing.T) {
 	for _, perChannel := range []int{0, 2} {
 		bubble(t, fmt.Sprint(perChannel), func(t *testing.T) {
 			a, b := pipeEnds(t)
-			hog, err := b.budget.NewLocal(pool.LocalConfig{Share: pool.Share{Required: 1, Max: budgetSegments}})
-			require.NoError(t, err)
-			defer hog.Close()
-			for range budgetSegments {
-				buffer, err := hog.TryGet()
-				require.NoError(t, err)
-				time.AfterFunc(time.Second, buffer.Release)
-			}
+			time.AfterFunc(time.Second, hog(t, b.budget))
 			require.NoError(t, a.offer(stream(0), "a").Finish())
 			start := time.Now()
 			requireStream(t, b.sizedGate(sizing(perChannel, 1), stream(0)), "a")

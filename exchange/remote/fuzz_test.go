@@ -48,10 +48,9 @@ func FuzzReceiver(f *testing.F) {
 
 func receiveAnything(t *testing.T, setup uint8, step int, script []byte) {
 	p := newPeer(t)
-	config := exchange.DefaultConfig()
+	config := debloatingConfig()
 	config.Buffers.PerChannel, config.Buffers.Floating = int(setup&exclusiveBits), 2
 	config.Debloat.Enabled, config.MaxRecordSize, config.MaxSnapshotSize = setup&debloating != 0, 200, 300
-	config.Debloat.MinBufferSize, config.Debloat.StartingBufferSize = 16, 32
 	g := p.configuredGate(config, streams(2)...)
 	g.Handle(exchange.Handlers{Barrier: func(exchange.Barrier, *exchange.Snapshot) error { return nil }})
 	finished, open := p.offer(stream(0), fullRecord, fullRecord, "a"), p.offer(stream(1), "b")

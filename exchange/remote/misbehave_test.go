@@ -100,21 +100,35 @@ func TestViolationEndsTheConnectionAtOnce(t *testing.T) {
 	}
 }
 
-func TestCreditCannotBeSpentBeforeItIsAnnounced(t *testing.T) {
+func TestCreditCannotBeUsedBeforeItIsAnnounced(t *testing.T) {
+	for name, f := range map[string]frame{"spent": data(0, last, "a"), "yielded": {Kind: kindYield, Value: 1}} {
+		bubble(t, name, func(t *testing.T) {
+			p := newPeer(t)
+			g := p.gate(stream(0))
+			p.send(backlog(0, 10))
+			require.Equal(t, map[uint32]int{0: 10}, p.granted())
+			p.send(slices.Repeat([]frame{data(0, last, "a").withBacklog(10)}, 10)...)
+			for range 2 { // frees one buffer, too few to announce
+				_, err := g.TryRead()
+				require.NoError(t, err)
+			}
+			require.Empty(t, p.granted())
+			require.Equal(t, 10, g.Stats().Pool.InUse)
+			p.send(f)
+			p.requireComplaint("credit overrun")
+		})
+	}
+}
+
+func TestProgressCannotGoBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPeer(t)
-		g := p.gate(stream(0))
-		p.send(backlog(0, 10))
-		require.Equal(t, map[uint32]int{0: 10}, p.granted())
-		p.send(slices.Repeat([]frame{data(0, last, "a").withBacklog(10)}, 10)...)
-		for range 2 { // frees one buffer, too few to announce
-			_, err := g.TryRead()
-			require.NoError(t, err)
-		}
-		require.Empty(t, p.granted())
-		require.Equal(t, 10, g.Stats().Pool.InUse)
-		p.send(data(0, last, "a"))
-		p.requireComplaint("credit overrun")
+		p.offer(stream(0), "a")
+		p.send(request(0, stream(0), 2), credit(0, 1))
+		p.send(progress(0, 0, 5, 1, 1))
+		require.NoError(t, p.Err())
+		p.send(progress(0, 0, 4, 1, 1))
+		p.requireComplaint("4 bytes reported read, of 5 sent")
 	})
 }
 

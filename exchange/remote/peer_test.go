@@ -3,6 +3,7 @@ package remote_test
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"io"
 	"math"
 	"net"
@@ -76,6 +77,9 @@ func readBatch(r io.Reader) ([]frame, error) {
 	var count uint32
 	if err := binary.Read(r, le, &count); err != nil {
 		return nil, err
+	}
+	if count > 64 {
+		return nil, fmt.Errorf("a batch of %d frames", count)
 	}
 	descriptors := make([]struct {
 		Kind, Flags            uint8
