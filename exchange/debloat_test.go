@@ -75,9 +75,10 @@ func readSome(t *testing.T, g *exchange.Gate, n int, each time.Duration) {
 
 func TestDebloatLimitCoversBothEnds(t *testing.T) {
 	exchangetest.EachSynctest(t, func(t *testing.T, tr exchangetest.Transport) {
-		const frame = 1000
-		for _, records := range []int{3, 40, 200} {
-			w, g := pacedPair(t, tr, newScriptedPolicy(records, frame).use)
+		const frame = 1024
+		for _, limit := range []debloat.Limit{{Buffers: 3, BufferSize: frame}, {Buffers: 40, BufferSize: frame}, {Buffers: 9, BufferSize: pacedSegment}} {
+			records := int(limit.Bytes() / frame)
+			w, g := pacedPair(t, tr, newScriptedPolicy(limit.Buffers, limit.BufferSize).use)
 			require.Equal(t, records, fillWindow(t, w, frame-pacedFraming))
 			require.False(t, w.IsAvailable())
 			require.EqualValues(t, records*frame, w.Stats().QueuedBytes)
@@ -107,7 +108,7 @@ func TestDebloatLimitOfTheGateCounts(t *testing.T) {
 
 func TestLowerLimitReachesAWriterInMidBatch(t *testing.T) {
 	exchangetest.EachSynctest(t, func(t *testing.T, tr exchangetest.Transport) {
-		policy := newScriptedPolicy(8, pacedSegment)
+		policy := newScriptedPolicy(64, pacedSegment)
 		w, g := pacedPair(t, tr, func(s *exchangetest.Setup) { policy.use(s); s.FlushTimeout = exchange.NeverFlush })
 		for range 3 {
 			require.NoError(t, w.TryWrite(0, make([]byte, 96)))
@@ -127,6 +128,104 @@ func TestFullWindowIsHandedOverAtOnce(t *testing.T) {
 		start := time.Now()
 		readSome(t, g, 1, 0)
 		require.Zero(t, time.Since(start))
+	})
+}
+
+func TestBatchIsHandedOverBeforeTheWindowIsFull(t *testing.T) {
+	exchangetest.EachSynctest(t, func(t *testing.T, tr exchangetest.Transport) {
+		// A batch is the buffer size, or a quarter of the window if that is less.
+		for _, policy := range []*scriptedPolicy{newScriptedPolicy(50, 2000), newScriptedPolicy(1, 8000)} {
+			w, g := pacedPair(t, tr, func(s *exchangetest.Setup) { policy.use(s); s.FlushTimeout = exchange.NeverFlush })
+			for range 20 {
+				require.NoError(t, w.TryWrite(0, make([]byte, 96)))
+			}
+			synctest.Wait()
+			_, err := g.TryRead()
+			require.ErrorIs(t, err, exchange.ErrWouldBlock)
+			require.NoError(t, w.TryWrite(0, make([]byte, 96)))
+			readSome(t, g, 21, 0)
+		}
+	})
+}
+
+func TestOverdraftBoundsWhatPassesAFullWindow(t *testing.T) {
+	exchangetest.EachSynctest(t, func(t *testing.T, tr exchangetest.Transport) {
+		w, _ := pacedPair(t, tr, newScriptedPolicy(1, 1024).use)
+		require.True(t, w.IsAvailable())
+		for ctx := exchangetest.Context(t); w.Write(ctx, 0, make([]byte, 1020)) == nil; {
+			synctest.Wait()
+		}
+		require.InDelta(t, exchange.DefaultConfig().Overdraft*pacedSegment, w.Stats().QueuedBytes, pacedSegment)
+	})
+}
+
+func TestHeldChannelKeepsItsShare(t *testing.T) {
+	eachPaced(t, []pacedSpec{{sources: 2, sinks: 1, rate: 50e3}}, func(t *testing.T, tr exchangetest.Transport, spec pacedSpec) {
+		j := startPaced(t, tr, spec)
+		time.Sleep(2 * time.Second)
+		j.inbox[0] <- func(s *pacedSource) error {
+			_, err := s.Barrier(exchange.Barrier{ID: 1})
+			return err
+		}
+		assertBetween(t, 0.8, 1.1, j.inTargets(j.watch(10*time.Second).peak), "most in flight during the alignment")
+	})
+}
+
+func TestQuietChannelCanSpeedUp(t *testing.T) {
+	supply := func(source int) float64 { return []float64{pacedFlood, 1e3}[source] }
+	eachPaced(t, []pacedSpec{{sources: 2, sinks: 1, rate: 100e3, roundTrip: 300 * time.Millisecond, supply: supply}},
+		func(t *testing.T, tr exchangetest.Transport, spec pacedSpec) {
+			j := startPaced(t, tr, spec)
+			time.Sleep(6 * time.Second)
+			j.setSupply(1, pacedFlood)
+			time.Sleep(3 * time.Second)
+			seen := j.watch(2 * time.Second)
+			assertBetween(t, 0.42, 0.58, seen.bytes[1]/seen.total(), "its part of the reading")
+		})
+}
+
+func TestFastReaderDoesNotWaitForItsFirstSamples(t *testing.T) {
+	eachPaced(t, []pacedSpec{{sources: 1, sinks: 1, rate: 10e6, record: 1000, target: 100 * time.Millisecond, roundTrip: 2 * time.Millisecond}},
+		func(t *testing.T, tr exchangetest.Transport, spec pacedSpec) {
+			j := startPaced(t, tr, spec)
+			time.Sleep(pacedPeriod / 2)
+			assertBetween(t, 0.9, 1.05, j.busy(pacedPeriod/2), "throughput late in the first period")
+		})
+}
+
+func TestWindowGrowsWithinABurstIfTheReaderWaits(t *testing.T) {
+	exchangetest.EachSynctest(t, func(t *testing.T, tr exchangetest.Transport) {
+		// grown returns the limit in force after 40 KB have been read at once, long before any rate is proven.
+		grown := func(wait, work time.Duration) int64 {
+			policy := newScriptedPolicy(4, 1000)
+			w, g := pacedPair(t, tr, policy.use)
+			policy.limit.Store(&debloat.Limit{Buffers: 1000, BufferSize: 1000})
+			for range 40 {
+				require.NoError(t, w.TryWrite(0, make([]byte, 996)))
+				w.Flush()
+				readSome(t, g, 1, work)
+				_, err := g.TryRead()
+				require.ErrorIs(t, err, exchange.ErrWouldBlock)
+				time.Sleep(wait)
+			}
+			return g.Stats().ByteLimit
+		}
+		assert.InEpsilon(t, 4e3+40e3/2, grown(time.Millisecond, time.Microsecond), 0.3)
+		assert.InEpsilon(t, 4e3+40e3/16, grown(time.Microsecond, time.Millisecond), 0.3)
+	})
+}
+
+func TestPollingAnIdleGateIsNoSample(t *testing.T) {
+	exchangetest.EachSynctest(t, func(t *testing.T, tr exchangetest.Transport) {
+		policy := newScriptedPolicy(10, 1000)
+		w, g := pacedPair(t, tr, policy.use)
+		readSome(t, g, fillWindow(t, w, 996), time.Millisecond)
+		for range 5 {
+			_, err := g.TryRead()
+			require.ErrorIs(t, err, exchange.ErrWouldBlock)
+			time.Sleep(2 * pacedPeriod)
+		}
+		require.Positive(t, policy.sample.Load().Bytes)
 	})
 }
 
@@ -370,7 +469,8 @@ func TestIdleDebloatedGateRunsNoTimer(t *testing.T) {
 			return started() - before
 		}
 		spec := pacedSpec{sources: 1, sinks: 1, record: 1000}
-		// A connection has its keep-alives either way.
-		require.Less(t, inLull(spec)-inLull(spec.undebloated()), 100.0)
+		// Connections have keep-alives either way, and the first stays open.
+		keepAlives := inLull(spec.undebloated())
+		require.Less(t, inLull(spec), 2*keepAlives+100)
 	})
 }
