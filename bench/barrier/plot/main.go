@@ -75,9 +75,9 @@ func newFrame() (*plot.Plot, error) {
 	plotter.DefaultFont = plot.DefaultFont
 	p := plot.New()
 	p.BackgroundColor = nil
-	p.X.Label.Text, p.Y.Label.Text = "start of the checkpoint (s)", "barrier delay (s)"
-	p.X.Min, p.X.Max, p.X.Tick.Marker = 0, end, ticks(0, 10, 20, 30, 40, 50, 60, 70, 80)
-	p.Y.Min, p.Y.Max, p.Y.Tick.Marker = 0.3, 70, ticks(0.5, 1, 2, 5, 10, 20, 50)
+	p.X.Label.Text, p.Y.Label.Text = "time (s)", "barrier delay (s)"
+	p.X.Min, p.X.Max, p.X.Tick.Marker = 0, end+1, ticks(0, 10, 20, 30, 40, 50, 60, 70, 80)
+	p.Y.Min, p.Y.Max, p.Y.Tick.Marker = 0.1, 100, ticks(0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50)
 	p.Y.Scale = plot.LogScale{}
 	for _, axis := range []*plot.Axis{&p.X, &p.Y} {
 		axis.Color, axis.Tick.Color, axis.Tick.Label.Color, axis.Label.TextStyle.Color = ink, ink, ink, ink
@@ -94,7 +94,7 @@ func newFrame() (*plot.Plot, error) {
 	}
 	mark.Color, mark.Dashes = ink, []vg.Length{4, 3}
 	note, err := plotter.NewLabels(plotter.XYLabels{
-		XYs: plotter.XYs{{X: drop + 1, Y: 0.33}}, Labels: []string{"the sinks slow down tenfold"},
+		XYs: plotter.XYs{{X: drop + 1, Y: 0.13}}, Labels: []string{"the sinks slow down tenfold"},
 	})
 	if err != nil {
 		return nil, err
@@ -120,7 +120,16 @@ func addRun(p *plot.Plot, path string) error {
 	if !ok {
 		return fmt.Errorf("its summary has the mode %q, want aligned, classic or debloat", mode)
 	}
-	line, points, err := plotter.NewLinePoints(delays)
+	// Each checkpoint is a mark at its start, and a step for as long as it takes.
+	var steps plotter.XYs
+	for _, d := range delays {
+		steps = append(steps, d, plotter.XY{X: d.X + d.Y, Y: d.Y})
+	}
+	line, err := plotter.NewLine(steps)
+	if err != nil {
+		return err
+	}
+	points, err := plotter.NewScatter(delays)
 	if err != nil {
 		return err
 	}
