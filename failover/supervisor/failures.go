@@ -53,7 +53,8 @@ func (l *loop) failRegion(a *attempt, err *AttemptError) {
 // lateFailure handles an error from a cancelled attempt. It costs no restart,
 // but what it says about the job and its partitions still holds.
 func (l *loop) lateFailure(a *attempt, err *AttemptError) {
-	echo := isSecondary(err) || errors.Is(err, a.cause) || errors.Is(err, context.Canceled) || errors.Is(err, a.ctx.Err())
+	echo := isSecondary(err) || errors.Is(err, a.cause) || errors.Is(err, context.Canceled) ||
+		errors.Is(err, a.ctx.Err()) || errors.Is(err, context.Cause(a.ctx))
 	permanent := restart.IsPermanent(err)
 	if echo && (!permanent || l.err != nil) {
 		return

@@ -46,6 +46,20 @@ func TestStopIsNoFailureAndNoSuccess(t *testing.T) {
 	})
 }
 
+func TestStopWithACauseOfItsOwnIsNoFailure(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script) {
+		s.Operator("a", 1)
+		s.does["a0#1"] = func(ctx context.Context) error {
+			<-ctx.Done()
+			return context.Cause(ctx)
+		}
+		ctx, stop := context.WithCancelCause(t.Context())
+		s.at[sec] = func() { stop(errOther) }
+		assert.ErrorIs(t, s.runUntil(ctx), errOther)
+		assert.Empty(t, s.failures())
+	})
+}
+
 func TestNothingStartsUnderAnEndedContext(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script) {
 		s.Operator("a", 1)
