@@ -8,6 +8,7 @@ import (
 
 	"github.com/headrace/headrace/exchange"
 	"github.com/headrace/headrace/failover"
+	"github.com/headrace/headrace/failover/supervisor"
 	"github.com/headrace/headrace/pool"
 	"github.com/headrace/headrace/restart"
 )
@@ -18,9 +19,9 @@ type Settings struct {
 	Pool pool.Config
 	// Exchange is for [exchange.Connect], and includes the debloating settings.
 	Exchange exchange.Config
-	// Restart is for [restart.Run] or a supervisor.
+	// Restart is for [restart.Run].
 	Restart restart.Strategy
-	// Planner is for a supervisor.
+	// Planner and Restart are for a supervisor: see [Settings.Supervisor].
 	Planner failover.Planner
 	// CheckpointInterval is how often the program should start a checkpoint, or 0 for never.
 	CheckpointInterval time.Duration
@@ -32,6 +33,13 @@ type Settings struct {
 	// Unused lists the keys of ours that other keys leave without effect, such
 	// as the parameters of a strategy that was not chosen.
 	Unused []string
+}
+
+// Supervisor returns the default settings of a supervisor, with Restart and Planner in place.
+func (s Settings) Supervisor() supervisor.Config {
+	config := supervisor.DefaultConfig()
+	config.Strategy, config.Planner = s.Restart, s.Planner
+	return config
 }
 
 // WriteYAML writes the settings as flat YAML that loads back to the same values

@@ -15,6 +15,7 @@ import (
 	"github.com/headrace/headrace/config"
 	"github.com/headrace/headrace/debloat"
 	"github.com/headrace/headrace/exchange"
+	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/pool"
 	"github.com/headrace/headrace/restart"
 )
@@ -104,4 +105,13 @@ func TestWriteYAMLErrors(t *testing.T) {
 	require.ErrorContains(t, settings.WriteYAML(io.Discard), "restart strategy")
 	settings.Planner = nil
 	require.ErrorContains(t, settings.WriteYAML(io.Discard), "planner")
+}
+
+func TestSupervisorTakesTheStrategyAndThePlanner(t *testing.T) {
+	settings, err := config.Load(config.Map("job", map[string]string{
+		"restart-strategy.type": "fixed-delay", "jobmanager.execution.failover-strategy": "full",
+	}))
+	require.NoError(t, err)
+	require.Equal(t, restart.DefaultFixedDelay(), settings.Supervisor().Strategy)
+	require.Equal(t, failover.Full{}, settings.Supervisor().Planner)
 }

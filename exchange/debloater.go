@@ -85,8 +85,6 @@ func (d *debloater) setLimit(limit debloat.Limit) {
 	d.early = earlySample * d.window.goal * config.Period.Seconds() / config.Target.Seconds()
 }
 
-func (d *debloater) setIdle(bool) {}
-
 // beginTurn returns the length of the current input's turn. The first one starts the measuring.
 func (d *debloater) beginTurn() int {
 	if d.timer == nil {

@@ -303,7 +303,8 @@ func (g *Gate) assemble(in *input, payload []byte, flags channel.Flags) (whole [
 	if size > cap(data) { // append alone would copy a large record five times over
 		data = slices.Grow(slices.Clip(data), min(2*size, g.config.MaxRecordSize)-len(data))
 	}
-	*in.partial = append(data, payload...)
+	data = append(data, payload...)
+	*in.partial = data
 	if flags&channel.More != 0 {
 		return nil, false, nil
 	}
@@ -321,8 +322,5 @@ func (g *Gate) setIdle(idle bool) {
 		g.idle.Start()
 	} else {
 		g.idle.Stop()
-	}
-	if g.debloater != nil {
-		g.debloater.setIdle(idle)
 	}
 }

@@ -27,9 +27,7 @@ func ExampleRegistry_Edge() {
 	graph, _ := b.Build()
 
 	setUp := func(_ context.Context, region *supervisor.RegionAttempt) (supervisor.Tasks, error) {
-		writers, gates, err := supervisor.Wire(region, words, func(from, to int) ([]*exchange.Writer, []*exchange.Gate, error) {
-			return exchange.Connect(budget, exchange.AllToAll(from, to), exchange.DefaultConfig())
-		})
+		writers, gates, err := supervisor.Wire(region, words, exchange.Connector(budget, exchange.DefaultConfig()))
 		if err != nil {
 			return nil, err
 		}

@@ -130,9 +130,7 @@ func (j *job) supervise() (*supervisor.Job, error) {
 
 // setUp begins an attempt from the last checkpoint. The whole job is one region.
 func (j *job) setUp(ctx context.Context, region *supervisor.RegionAttempt) (supervisor.Tasks, error) {
-	connect := func(from, to int) ([]*exchange.Writer, []*exchange.Gate, error) {
-		return exchange.Connect(j.budget, exchange.AllToAll(from, to), j.config)
-	}
+	connect := exchange.Connector(j.budget, j.config)
 	sourceOut, relayIn, err := supervisor.Wire(region, j.toRelay, connect)
 	if err != nil {
 		return nil, err

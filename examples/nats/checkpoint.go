@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 )
 
 // A checkpoint is the totals of all messages up to a place in the stream.
@@ -40,6 +41,9 @@ func (s store) save(c checkpoint) error {
 	}
 	if err := os.Rename(f.Name(), string(s)); err != nil {
 		return err
+	}
+	if runtime.GOOS == "windows" { // which cannot sync a folder
+		return nil
 	}
 	dir, err := os.Open(filepath.Dir(string(s)))
 	if err != nil {

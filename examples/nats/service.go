@@ -57,8 +57,8 @@ func (s *service) run(ctx context.Context, listener net.Listener) (err error) {
 	if err != nil {
 		return err
 	}
-	recovery := supervisor.DefaultConfig()
-	recovery.Strategy, recovery.Planner, recovery.OnEvent = s.settings.Restart, s.settings.Planner, supervisor.Log(s.logger)
+	recovery := s.settings.Supervisor()
+	recovery.OnEvent = supervisor.Log(s.logger)
 	job, err := supervisor.New(graph, s.setUp, recovery)
 	if err != nil {
 		return err
@@ -89,9 +89,7 @@ func (s *service) setUp(_ context.Context, region *supervisor.RegionAttempt) (su
 	if err != nil {
 		return nil, restart.Permanent(err)
 	}
-	writers, gates, err := supervisor.Wire(region, s.edge, func(from, to int) ([]*exchange.Writer, []*exchange.Gate, error) {
-		return exchange.Connect(s.budget, exchange.AllToAll(from, to), s.settings.Exchange)
-	})
+	writers, gates, err := supervisor.Wire(region, s.edge, exchange.Connector(s.budget, s.settings.Exchange))
 	if err != nil {
 		return nil, err
 	}

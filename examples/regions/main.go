@@ -122,9 +122,7 @@ func explain(out io.Writer, graph *failover.Graph, planned supervisor.RestartPla
 // setUp runs for each attempt of each region, so a lane that restarts gets new
 // channels while the others keep theirs.
 func (j *job) setUp(_ context.Context, region *supervisor.RegionAttempt) (supervisor.Tasks, error) {
-	writers, gates, err := supervisor.Wire(region, j.numbers, func(from, to int) ([]*exchange.Writer, []*exchange.Gate, error) {
-		return exchange.Connect(j.budget, exchange.AllToAll(from, to), exchange.DefaultConfig())
-	})
+	writers, gates, err := supervisor.Wire(region, j.numbers, exchange.Connector(j.budget, exchange.DefaultConfig()))
 	return supervisor.Tasks{
 		"read":   func(ctx context.Context, a supervisor.Attempt) error { return read(ctx, a, writers[a.Index]) },
 		"square": func(ctx context.Context, a supervisor.Attempt) error { return j.square(ctx, a, gates[a.Index]) },

@@ -49,8 +49,7 @@ func countWords(ctx context.Context, opts options, inputs []input, status *log.L
 	if err != nil {
 		return nil, err
 	}
-	recovery := supervisor.DefaultConfig()
-	recovery.Strategy, recovery.Planner = opts.Restart, opts.Planner
+	recovery := opts.Supervisor()
 	recovery.OnEvent = func(event supervisor.Event) {
 		if planned, ok := event.(supervisor.RestartPlanned); ok {
 			status.Printf("restarting after %v", planned.Cause)
@@ -85,9 +84,7 @@ func (j *job) setUp(_ context.Context, region *supervisor.RegionAttempt) (superv
 	j.taken.Store(0)
 	j.words.Store(0)
 	j.results = make([]counts, j.parallelism)
-	writers, gates, err := supervisor.Wire(region, j.edge, func(from, to int) ([]*exchange.Writer, []*exchange.Gate, error) {
-		return exchange.Connect(j.budget, exchange.AllToAll(from, to), j.Exchange)
-	})
+	writers, gates, err := supervisor.Wire(region, j.edge, exchange.Connector(j.budget, j.Exchange))
 	return supervisor.Tasks{
 		"read": func(ctx context.Context, a supervisor.Attempt) error {
 			return j.read(ctx, writers[a.Index], a.Number)
