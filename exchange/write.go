@@ -4,15 +4,16 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/headrace/headrace/buffer"
 	"github.com/headrace/headrace/internal/channel"
+	"github.com/headrace/headrace/internal/signal"
 )
 
 // Write sends a record to a target, or to [All]. It borrows record for the call.
 //
-// It waits while the target is back-pressured, and looks at ctx only then. If it
-// fails, no reader will see any of the record. A reader that has gone away is a
-// [*PeerError], for writes to it and for any write that would wait.
+// It waits while the target is back-pressured. If ctx ends, Write returns its
+// cause, at the latest when the target's segment is full. If it fails, no reader
+// will see any of the record. A reader that has gone away is a [*PeerError], for
+// writes to it and for any write that would wait.
 func (w *Writer) Write(ctx context.Context, target int, record []byte) error {
 	return w.write(ctx, target, record, true)
 }
@@ -130,6 +131,9 @@ func (w *Writer) writeSlow(r request, target int, payload []byte, flags channel.
 		c.end = 0
 		return w.err
 	}
+	if r.ctx.Err() != nil {
+		return signal.Cause(r.ctx) // or a source whose readers keep up would never stop
+	}
 	w.begun, w.available = true, false
 	w.releaseHeld()
 	if w.refusedAt.Load() != 0 {
@@ -183,45 +187,6 @@ func (w *Writer) copyToEach(r request, payload []byte, flags channel.Flags) erro
 	return nil
 }
 
-// writeFragments spreads a record over segments, starting with what is left of the open one.
-func (w *Writer) writeFragments(r request, c *cursor, payload []byte, flags channel.Flags) error {
-	size := channel.HeaderSize + len(payload)
-	allowance, err := w.admit(r, c, size, false)
-	if err != nil {
-		return err
-	}
-	var reserved []buffer.Buffer
-	if !r.wait {
-		if reserved, err = w.reserve(c, len(payload)); err != nil {
-			return err
-		}
-	}
-	for begun := false; ; begun = true {
-		if len(c.data)-c.pos <= channel.HeaderSize {
-			if len(reserved) > 0 {
-				w.open(c, reserved[0])
-				reserved = reserved[1:]
-			} else if err := w.nextSegment(r, c, begun); err != nil {
-				return err
-			} else if err := w.allowance(c, 0).Err; err != nil {
-				return err
-			}
-		}
-		var part []byte
-		var partFlags channel.Flags
-		if part, partFlags, payload, flags = channel.Fragment(payload, flags, len(c.data)-c.pos); len(payload) == 0 {
-			w.commit(c, part, partFlags, allowance)
-			c.end = 0 // the allowance is out of date
-			if allowance.Room < 2*int64(size) {
-				w.noteFull(c, size)
-			}
-			return nil
-		}
-		c.put(part, partFlags)
-		c.publish()
-	}
-}
-
 // commit publishes a frame that ends a record, and sets how far the next ones
 // can go without a lock.
 func (w *Writer) commit(c *cursor, payload []byte, flags channel.Flags, allowance channel.Allowance) {
@@ -248,14 +213,4 @@ func (w *Writer) commit(c *cursor, payload []byte, flags channel.Flags, allowanc
 	case alerted:
 		w.scheduleFlush(c)
 	}
-}
-
-// endFor keeps a batch to a quarter of the window, so that writing and reading
-// overlap. It leaves the window's last record, of about the given size, to commit.
-func (w *Writer) endFor(c *cursor, allowance channel.Allowance, size int) int {
-	if allowance.Window == channel.NoWindow {
-		return min(len(c.data), allowance.BufferSize)
-	}
-	batch := min(int64(len(c.data)-c.pos), int64(allowance.BufferSize), allowance.Window/4)
-	return c.pos + int(max(0, min(batch, allowance.Room-int64(size))))
 }
