@@ -3,6 +3,8 @@ package failover
 import (
 	"fmt"
 	"iter"
+
+	"github.com/headrace/headrace/internal/wiring"
 )
 
 // Edge identifies a connection between two operators. Edges are numbered from
@@ -93,15 +95,9 @@ type interval[T ~int32 | ~int64] struct{ lo, hi T }
 
 func (i interval[T]) len() int { return int(i.hi - i.lo) }
 
-// side is one end of an edge.
-type side uint8
+type side = wiring.Side
 
-const (
-	producing side = iota
-	consuming
-)
-
-func (s side) opposite() side { return 1 - s }
+const producing, consuming = wiring.Producing, wiring.Consuming
 
 // edge stores no wiring: which tasks a link joins is arithmetic.
 type edge struct {
@@ -112,21 +108,13 @@ type edge struct {
 
 // linkOf returns the number of the link that has task t on side s.
 func (e *edge) linkOf(s side, t Task) int64 {
-	index, width := int64(t-e.tasks[s].lo), int64(e.tasks[s].len())
-	if s == producing {
-		return ((index+1)*e.links - 1) / width
-	}
-	return index * e.links / width
+	return s.LinkOf(int64(t-e.tasks[s].lo), int64(e.tasks[s].len()), e.links)
 }
 
 // tasksOf returns the tasks on side s of the links from lo up to hi.
 func (e *edge) tasksOf(s side, lo, hi int64) interval[Task] {
 	first, width := e.tasks[s].lo, int64(e.tasks[s].len())
-	var roundUp int64
-	if s == consuming {
-		roundUp = e.links - 1
-	}
-	return interval[Task]{first + Task((lo*width+roundUp)/e.links), first + Task((hi*width+roundUp)/e.links)}
+	return interval[Task]{first + Task(s.Start(lo, width, e.links)), first + Task(s.Start(hi, width, e.links))}
 }
 
 func (e *edge) span(s side, link int64) Span {

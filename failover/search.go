@@ -66,7 +66,7 @@ func (s *search) cross(steps []step, id Edge, from side, tasks interval[Task]) [
 		if links.len() == 0 {
 			break
 		}
-		reached := e.tasksOf(from.opposite(), links.lo-base, links.hi-base)
+		reached := e.tasksOf(from.Opposite(), links.lo-base, links.hi-base)
 		if takesAll {
 			steps = s.addTasks(steps, reached, why)
 		} else {
