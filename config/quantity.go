@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -47,9 +48,14 @@ var sizeUnits = []unit{
 const maxQuantity = 100
 
 var (
-	termPattern = regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?)[\s\p{Zs}]*(\pL*)[\s\p{Zs}]*`)
-	isoPattern  = regexp.MustCompile(`^([-+]?)p(?:([-+]?[0-9]+)d)?(?:t(?:([-+]?[0-9]+)h)?(?:([-+]?[0-9]+)m)?(?:([-+]?[0-9]+(?:[.,][0-9]{0,9})?)s)?)?$`)
+	termPattern = lazyPattern(`^([0-9]+(?:\.[0-9]+)?)[\s\p{Zs}]*(\pL*)[\s\p{Zs}]*`)
+	isoPattern  = lazyPattern(`^([-+]?)p(?:([-+]?[0-9]+)d)?(?:t(?:([-+]?[0-9]+)h)?(?:([-+]?[0-9]+)m)?(?:([-+]?[0-9]+(?:[.,][0-9]{0,9})?)s)?)?$`)
 )
+
+// lazyPattern compiles on first use, so that importing the package does not slow a program's start.
+func lazyPattern(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+}
 
 // Set parses text.
 func (d *Duration) Set(text string) error {
@@ -108,7 +114,7 @@ func nanoseconds(text string) *big.Int {
 	if text = fold(text); len(text) > maxQuantity {
 		return nil
 	}
-	parts := isoPattern.FindStringSubmatch(text)
+	parts := isoPattern().FindStringSubmatch(text)
 	if parts == nil {
 		return sumTerms(text, durationUnits, len(durationUnits))
 	}
@@ -135,7 +141,7 @@ func sumTerms(text string, units []unit, maxTerms int) *big.Int {
 	}
 	total := new(big.Int)
 	for i := range maxTerms {
-		term := termPattern.FindStringSubmatch(text)
+		term := termPattern().FindStringSubmatch(text)
 		if term == nil {
 			return nil
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 )
 
 const (
@@ -31,7 +32,7 @@ var (
 // A spelling is a key of ours, current or deprecated.
 type spelling struct{ key, letters string }
 
-var spellings = func() (all []spelling) {
+var spellings = sync.OnceValue(func() (all []spelling) {
 	for _, o := range new(values).options() {
 		all = append(all, spelling{o.key, letters(o.key)})
 		if o.deprecated != "" {
@@ -39,10 +40,10 @@ var spellings = func() (all []spelling) {
 		}
 	}
 	return all
-}()
+})
 
 func isKnown(key string) bool {
-	return slices.ContainsFunc(spellings, func(s spelling) bool { return s.key == key })
+	return slices.ContainsFunc(spellings(), func(s spelling) bool { return s.key == key })
 }
 
 // isMeantForUs reports whether a key is ours, or a mistake for one of ours.
@@ -50,7 +51,7 @@ func isMeantForUs(key string) bool {
 	bare := letters(key)
 	return misplaced(key) != "" || hasOurWord(key) || lostItsSection(key) ||
 		slices.ContainsFunc(ourSections, func(section string) bool { return isAtOrUnder(key, section) }) ||
-		slices.ContainsFunc(spellings, func(s spelling) bool { return isAtOrUnder(key, s.key) || isWithin(maxSlips, bare, s.letters) })
+		slices.ContainsFunc(spellings(), func(s spelling) bool { return isAtOrUnder(key, s.key) || isWithin(maxSlips, bare, s.letters) })
 }
 
 // lostItsSection reports a strategy's parameter that is indented too little.
@@ -75,7 +76,7 @@ func swallowed(e entry) error {
 	if strings.HasSuffix(e.key, ".config.yaml") || strings.HasSuffix(e.key, ".flink-conf.yaml") {
 		return errors.New("holds a whole file, as in a ConfigMap; load that file instead")
 	}
-	for _, s := range spellings {
+	for _, s := range spellings() {
 		if !isAtOrUnder(s.key, e.key) {
 			continue
 		}
@@ -95,7 +96,7 @@ func isAtOrUnder(key, parent string) bool {
 // misplaced returns the key of ours that key ends with, as when a whole manifest
 // is loaded.
 func misplaced(key string) string {
-	for _, s := range spellings {
+	for _, s := range spellings() {
 		if parent, ok := strings.CutSuffix(key, s.key); ok && strings.HasSuffix(parent, ".") {
 			return s.key
 		}
@@ -113,7 +114,7 @@ func explainUnknown(key string) error {
 	bare := letters(key)
 	bare = bare[:min(len(bare), longestKey)]
 	nearest, least := "", longestKey+1
-	for _, s := range spellings {
+	for _, s := range spellings() {
 		d := distance(bare, s.letters)
 		if strings.HasSuffix(s.key, "."+key) {
 			d = 0 // It has lost its section.

@@ -3,7 +3,6 @@ package config
 import (
 	"math"
 	"math/big"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -51,13 +50,13 @@ func integer(field *int) value {
 	}, func(n int) string { return strconv.Itoa(min(n, math.MaxInt32)) })
 }
 
-var decimalPattern = regexp.MustCompile(`^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?$`)
+var decimalPattern = lazyPattern(`^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?$`)
 
 // decimal is a number of 32 or 64 bits, as Flink has both.
 func decimal(field *float64, bits int) value {
 	return bind(field, func(text string) (float64, error) {
 		n, err := strconv.ParseFloat(fold(text), bits)
-		if err != nil || !decimalPattern.MatchString(fold(text)) {
+		if err != nil || !decimalPattern().MatchString(fold(text)) {
 			return 0, badValue(text, "a number such as 2 or 0.5")
 		}
 		return n, nil
