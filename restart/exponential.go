@@ -45,23 +45,20 @@ func DefaultExponential() Exponential {
 
 // Validate implements [Strategy].
 func (s Exponential) Validate() error {
-	var errs []error
-	check := func(ok bool, field string, value any, want string) {
-		if !ok {
-			errs = append(errs, invalid.Field(field, value, want))
-		}
-	}
-	check(s.Initial > 0, "Exponential.Initial", s.Initial, "more than 0")
-	check(s.Max > 0, "Exponential.Max", s.Max, "more than 0")
+	var pastMax error
 	if s.Max > 0 && s.Initial > s.Max {
-		errs = append(errs, invalid.Field("Exponential.Initial", s.Initial, fmt.Sprintf("at most the maximum, %v", s.Max)))
+		pastMax = invalid.Field("Exponential.Initial", s.Initial, fmt.Sprintf("at most the maximum, %v", s.Max))
 	}
-	// Written so that NaN fails.
-	check(s.Multiplier > 1, "Exponential.Multiplier", s.Multiplier, "more than 1")
-	check(s.Jitter >= 0 && s.Jitter <= 1, "Exponential.Jitter", s.Jitter, "0 to 1")
-	check(s.ResetAfter > 0, "Exponential.ResetAfter", s.ResetAfter, "more than 0")
-	check(s.Attempts >= 1, "Exponential.Attempts", s.Attempts, "1 or more")
-	return errors.Join(errs...)
+	return errors.Join(
+		check(s.Initial > 0, "Exponential.Initial", s.Initial, "more than 0"),
+		check(s.Max > 0, "Exponential.Max", s.Max, "more than 0"),
+		pastMax,
+		// Written so that NaN fails.
+		check(s.Multiplier > 1, "Exponential.Multiplier", s.Multiplier, "more than 1"),
+		check(s.Jitter >= 0 && s.Jitter <= 1, "Exponential.Jitter", s.Jitter, "0 to 1"),
+		check(s.ResetAfter > 0, "Exponential.ResetAfter", s.ResetAfter, "more than 0"),
+		check(s.Attempts >= 1, "Exponential.Attempts", s.Attempts, "1 or more"),
+	)
 }
 
 // NewState implements [Strategy].

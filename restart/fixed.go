@@ -3,8 +3,6 @@ package restart
 import (
 	"errors"
 	"time"
-
-	"github.com/headrace/headrace/internal/invalid"
 )
 
 // FixedDelay restarts a limited number of times, always after the same delay.
@@ -23,14 +21,10 @@ func DefaultFixedDelay() FixedDelay {
 
 // Validate implements [Strategy].
 func (s FixedDelay) Validate() error {
-	var errs []error
-	if s.Attempts < 0 {
-		errs = append(errs, invalid.Field("FixedDelay.Attempts", s.Attempts, "0 or more"))
-	}
-	if s.Delay < 0 {
-		errs = append(errs, invalid.Field("FixedDelay.Delay", s.Delay, "0 or more"))
-	}
-	return errors.Join(errs...)
+	return errors.Join(
+		check(s.Attempts >= 0, "FixedDelay.Attempts", s.Attempts, "0 or more"),
+		check(s.Delay >= 0, "FixedDelay.Delay", s.Delay, "0 or more"),
+	)
 }
 
 // NewState implements [Strategy].

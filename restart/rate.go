@@ -3,8 +3,6 @@ package restart
 import (
 	"errors"
 	"time"
-
-	"github.com/headrace/headrace/internal/invalid"
 )
 
 // FailureRate restarts after a fixed delay until failures come too often.
@@ -28,17 +26,11 @@ func DefaultFailureRate() FailureRate {
 
 // Validate implements [Strategy].
 func (s FailureRate) Validate() error {
-	var errs []error
-	if s.MaxFailures < 1 {
-		errs = append(errs, invalid.Field("FailureRate.MaxFailures", s.MaxFailures, "1 or more"))
-	}
-	if s.Interval <= 0 {
-		errs = append(errs, invalid.Field("FailureRate.Interval", s.Interval, "more than 0"))
-	}
-	if s.Delay < 0 {
-		errs = append(errs, invalid.Field("FailureRate.Delay", s.Delay, "0 or more"))
-	}
-	return errors.Join(errs...)
+	return errors.Join(
+		check(s.MaxFailures >= 1, "FailureRate.MaxFailures", s.MaxFailures, "1 or more"),
+		check(s.Interval > 0, "FailureRate.Interval", s.Interval, "more than 0"),
+		check(s.Delay >= 0, "FailureRate.Delay", s.Delay, "0 or more"),
+	)
 }
 
 // NewState implements [Strategy].
