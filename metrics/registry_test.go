@@ -99,7 +99,7 @@ func TestCountersCarryOverHoweverAnObjectIsReplaced(t *testing.T) {
 func TestAClosedWatchKeepsCountersAndZeroesTheRest(t *testing.T) {
 	registry, edge := metricstest.Registry(t, 64), lane(t)
 	defer edge.Close()
-	watch := registry.Writer("e", 7, edge.Writers[0])
+	watch := registry.Edge("e", map[int]*exchange.Writer{7: edge.Writers[0]}, nil)
 	require.NoError(t, edge.Writers[0].TryWrite(0, nil))
 	requireValues(t, registry, map[string]float64{"writer.records e 7": 1, "writer.buffers.used e 7": 1})
 	require.NoError(t, edge.Writers[0].TryWrite(0, nil))
@@ -144,7 +144,7 @@ func TestClosedObjectsAreNotKeptAlive(t *testing.T) {
 
 func TestAnOpenWatchKeepsTheLastCounts(t *testing.T) {
 	registry, edge := metricstest.Registry(t, 64), lane(t)
-	watch := registry.Gate("e", 0, edge.Gates[0])
+	watch := registry.Edge("e", nil, map[int]*exchange.Gate{0: edge.Gates[0]})
 	edge.Pass(t, 3)
 	edge.Close()
 	runtime.GC()
@@ -195,11 +195,11 @@ func TestHighIndexesAreCombined(t *testing.T) {
 	for _, limit := range []int{0, 3, tasks - 1} {
 		registry := metricstest.Registry(t, limit)
 		for task, gate := range edge.Gates { // as the regions of a pointwise edge would
-			defer registry.Gate("e", task, gate).Close()
+			defer registry.Edge("e", nil, map[int]*exchange.Gate{task: gate}).Close()
 		}
 		requireValues(t, registry, map[string]float64{"gate.records e other": float64(tasks - limit), "gate.buffer_size e other": 32 << 10})
 		one := metricstest.Registry(t, limit)
-		one.Gate("e", 0, edge.Gates[0])
+		one.Edge("e", nil, map[int]*exchange.Gate{0: edge.Gates[0]})
 		require.Len(t, scrape(t, registry), (limit+1)*len(scrape(t, one)))
 	}
 }
@@ -264,8 +264,8 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 	_, err := metrics.NewRegistry(metrics.Config{MaxIndexes: -1})
 	require.EqualError(t, err, "metrics: Config.MaxIndexes is -1, want at least 0")
 	registry := metricstest.Registry(t, 64)
-	require.PanicsWithValue(t, `metrics: the *exchange.Gate for "e" is nil`, func() { registry.Gate("e", 0, nil) })
-	require.PanicsWithValue(t, `metrics: a task of "e" has the index -1, want at least 0`, func() { registry.Gate("e", -1, lane(t).Gates[0]) })
+	require.PanicsWithValue(t, `metrics: the *exchange.Gate for "e" is nil`, func() { registry.Edge("e", nil, map[int]*exchange.Gate{0: nil}) })
+	require.PanicsWithValue(t, `metrics: a task of "e" has the index -1, want at least 0`, func() { registry.Edge("e", nil, map[int]*exchange.Gate{-1: lane(t).Gates[0]}) })
 	require.Empty(t, scrape(t, registry))
 }
 

@@ -27,7 +27,8 @@ func (r *Registry) Pool(name string, local *pool.Local) *Watch {
 }
 
 // Edge watches writers and gates by the index of their task, as [supervisor.Wire]
-// returns them. Each region, or each process, passes the part that it has.
+// returns them. Each region, or each process, passes the part that it has;
+// either map may be nil.
 func (r *Registry) Edge(name string, out map[int]*exchange.Writer, in map[int]*exchange.Gate) *Watch {
 	w := &Watch{}
 	for task, writer := range out {
@@ -37,16 +38,6 @@ func (r *Registry) Edge(name string, out map[int]*exchange.Writer, in map[int]*e
 		watch(w, r, gates.family, name, task, gate, func(g *exchange.Gate) []float64 { return gates.rows(g.Stats()) })
 	}
 	return w
-}
-
-// Writer watches one writer of an edge.
-func (r *Registry) Writer(edge string, task int, writer *exchange.Writer) *Watch {
-	return r.Edge(edge, map[int]*exchange.Writer{task: writer}, nil)
-}
-
-// Gate watches one gate of an edge.
-func (r *Registry) Gate(edge string, task int, gate *exchange.Gate) *Watch {
-	return r.Edge(edge, nil, map[int]*exchange.Gate{task: gate})
 }
 
 // Conn watches a connection. Name the peer by something that a reconnection
