@@ -1,8 +1,8 @@
 package restart
 
 import (
-	"errors"
 	"fmt"
+	"slices"
 )
 
 // Permanent marks err as not worth a restart. The result has err's message and
@@ -18,12 +18,22 @@ func Permanent(err error) error {
 // [Permanent], or has a method Permanent that returns true. Headrace's refusals
 // of a setting do, and a shortage that the whole budget could not cover.
 func IsPermanent(err error) bool {
-	_, marked := errors.AsType[*permanentError](err)
-	var judge interface{ Permanent() bool }
-	return marked || errors.As(err, &judge) && judge.Permanent()
+	if judge, ok := err.(interface{ Permanent() bool }); ok && judge.Permanent() {
+		return true
+	}
+	// errors.As would stop at the first error with the method, even if that says no.
+	switch wrapper := err.(type) { //nolint:errorlint // this is the unwrapping
+	case interface{ Unwrap() error }:
+		return IsPermanent(wrapper.Unwrap())
+	case interface{ Unwrap() []error }:
+		return slices.ContainsFunc(wrapper.Unwrap(), IsPermanent)
+	}
+	return false
 }
 
 type permanentError struct{ error }
+
+func (e *permanentError) Permanent() bool { return true }
 
 func (e *permanentError) Unwrap() error { return e.error }
 
