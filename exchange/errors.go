@@ -34,7 +34,14 @@ type PeerError struct {
 }
 
 func (e *PeerError) Error() string {
-	return fmt.Sprintf("the channel's %s went away: %v", e.Side, e.Cause)
+	text := fmt.Sprintf("the channel's %s went away: %v", e.Side, e.Cause)
+	switch {
+	case e.Cause != ErrClosed: //nolint:errorlint // a wrapped one has more to say
+		return text
+	case e.Side == "writer":
+		return text + " before Finish"
+	}
+	return text + " before the end of the stream"
 }
 
 func (e *PeerError) Unwrap() error { return e.Cause }

@@ -105,7 +105,12 @@ func (a *attempt) runTask(t *startable) {
 				return err
 			}
 		}
-		return t.run(ctx, t.Attempt)
+		// The ends of a task that failed or was cancelled stay open: to a pipe,
+		// Close would pass a cut stream off as a whole one.
+		if err := t.run(ctx, t.Attempt); err != nil || ctx.Err() != nil {
+			return err
+		}
+		return a.closeEnds(t.task)
 	}, func(err error) {
 		a.loop.inbox.post(func() { a.loop.taskReturned(a, t.task, err) })
 		a.leave()

@@ -35,6 +35,7 @@ type RegionAttempt struct {
 	mu       sync.Mutex
 	deferred []func() error
 	links    map[failover.Edge][]failover.Link // made by the first call of Wire
+	ends     map[failover.Task][]*wiredEnd
 }
 
 // Defer adds a step to the attempt's tear-down, which runs when the set-up has

@@ -13,8 +13,11 @@ import (
 // It calls connect for each [failover.Link] there: once for an all-to-all edge,
 // and once for each lane of a pointwise one. connect must join every producer
 // to every consumer, and return a writer for each producer and a reader for each
-// consumer. Wire returns them by [Attempt.Index], and the tear-down closes them,
-// even if a task has done so. The maps are empty if the edge lies elsewhere.
+// consumer. Wire returns them by [Attempt.Index]. The maps are empty if the edge
+// lies elsewhere.
+//
+// Each end is closed once, even if its task has done so: when that task succeeds,
+// so that no neighbour waits for it in vain, or else in the tear-down.
 func Wire[W, R io.Closer](
 	region *RegionAttempt, edge failover.Edge, connect func(producers, consumers int) ([]W, []R, error),
 ) (writers map[int]W, readers map[int]R, err error) {
@@ -41,8 +44,45 @@ func Wire[W, R io.Closer](
 func adopt[C io.Closer](region *RegionAttempt, byIndex map[int]C, tasks failover.Span, ends []C) {
 	for i, end := range ends {
 		byIndex[tasks.Index+i] = end
-		region.Defer(func() error { return end.Close() })
+		region.addEnd(tasks.First+failover.Task(i), &wiredEnd{closer: end})
 	}
+}
+
+// A wiredEnd is closed by its task's goroutine or, after that, by the tear-down.
+type wiredEnd struct {
+	closer io.Closer
+	closed bool
+}
+
+func (e *wiredEnd) close() error {
+	if e.closed {
+		return nil
+	}
+	e.closed = true
+	return e.closer.Close()
+}
+
+func (r *RegionAttempt) addEnd(t failover.Task, end *wiredEnd) {
+	r.Defer(end.close)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ends == nil {
+		r.ends = map[failover.Task][]*wiredEnd{}
+	}
+	r.ends[t] = append(r.ends[t], end)
+}
+
+// closeEnds stops at an error, which fails the task, and leaves the rest to the tear-down.
+func (r *RegionAttempt) closeEnds(t failover.Task) error {
+	r.mu.Lock()
+	ends := r.ends[t]
+	r.mu.Unlock()
+	for _, end := range ends {
+		if err := end.close(); err != nil {
+			return fmt.Errorf("closing a wired end: %w", err)
+		}
+	}
+	return nil
 }
 
 func (r *RegionAttempt) pipelinedLinks(edge failover.Edge) ([]failover.Link, error) {
