@@ -15,8 +15,12 @@ import (
 	"github.com/headrace/headrace/pool"
 )
 
-// goodbyeTimeout bounds the wait for a peer to take our last words.
-const goodbyeTimeout = time.Second
+const (
+	// goodbyeTimeout bounds the wait for a peer to take our last words.
+	goodbyeTimeout = time.Second
+	// closeTimeout bounds the wait for it to take those of the net.Conn.
+	closeTimeout = 10 * time.Millisecond
+)
 
 // A Conn carries channels over one net.Conn, with one goroutine that sends and
 // one that receives. Its methods are safe for concurrent use.
@@ -62,13 +66,13 @@ func Open(ctx context.Context, conn net.Conn, budget *pool.Global, config Config
 		c.peer, err = handshake(ctx, conn, c.segmentSize, config)
 	}
 	if err != nil {
-		conn.Close()
+		closePromptly(conn)
 		return nil, err
 	}
 	c.hangUp = sync.OnceFunc(func() {
 		c.hungUp.Store(true)
 		signal.Nudge(c.wake)
-		conn.Close()
+		closePromptly(conn)
 	})
 	c.farewell.turn.Member = &c.farewell
 	c.watchdog.start(c)
@@ -76,6 +80,24 @@ func Open(ctx context.Context, conn net.Conn, budget *pool.Global, config Config
 	go c.run(c.send)
 	go c.run(newReceiver(c).receive)
 	return c, nil
+}
+
+// closePromptly closes conn, and cuts short what that writes. A tls.Conn sets
+// a deadline of its own, five seconds away, so ours has to come after it.
+func closePromptly(conn net.Conn) {
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		conn.Close()
+	}()
+	for {
+		select {
+		case <-closed:
+			return
+		case <-time.After(closeTimeout):
+			_ = conn.SetWriteDeadline(time.Now()) // fails only if there is nothing to cut short
+		}
+	}
 }
 
 func (c *Conn) run(loop func() error) {
@@ -150,8 +172,8 @@ func (c *Conn) speak(turn *fifo.Turn[speaker]) {
 }
 
 // Close fails the channels that are not complete, tells the peer, and closes the
-// net.Conn. It waits for the peer at most a second, and returns nil. To lose
-// nothing, call [exchange.Writer.Wait] first.
+// net.Conn. It waits for the peer about a second at most, and returns nil. To
+// lose nothing, call [exchange.Writer.Wait] first.
 func (c *Conn) Close() error {
 	c.sayGoodbye(ErrClosed, "")
 	<-c.done

@@ -49,14 +49,14 @@ func readHello(r io.Reader) (h hello, err error) {
 func handshake(ctx context.Context, conn net.Conn, segmentSize int, config Config) (Config, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, config.Timeout, fmt.Errorf("%w: no hello within %v", ErrTimeout, config.Timeout))
 	defer cancel()
-	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	stop := context.AfterFunc(ctx, func() { closePromptly(conn) })
 
 	ours := hello{magic, version, uint32(segmentSize), uint32(config.MaxChannels), uint32(config.Timeout.Milliseconds())}
 	var writing errgroup.Group // an unbuffered connection needs both directions at once
 	writing.Go(func() error { return binary.Write(conn, le, ours) })
 	theirs, err := readHello(conn)
 	if err != nil {
-		conn.Close()
+		closePromptly(conn)
 	}
 	if writeErr := writing.Wait(); err == nil {
 		err = writeErr
