@@ -14,6 +14,7 @@ func TestWriterThatNeverWaitsStillSeesItsContextEnd(t *testing.T) {
 	const segment = 1024
 	w := exchangetest.NewWriter(t, exchangetest.Budget(t, 16, segment), 1, exchange.DefaultConfig())
 	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
 	var err error
 	for err == nil {
 		err = w.Write(ctx, 0, make([]byte, 100))

@@ -395,3 +395,77 @@ func TestClosedBudgetEndsABlockedWrite(t *testing.T) {
 		require.ErrorIs(t, producer.Wait(), pool.ErrClosed)
 	})
 }
+
+func TestClosedBudgetLeavesNobodyWaiting(t *testing.T) {
+	for _, perChannel := range []int{0, 2} {
+		for side := range 2 {
+			xt.EachSynctest(t, func(t *testing.T, tr xt.Transport) {
+				ctx, setup, stream := xt.Context(t), xt.NewSetup(1, 1), xt.Stream{Size: 100}
+				setup.Buffers.PerChannel = perChannel
+				e := tr.Connect(t, setup)
+				w, g := e.Writers[0], e.Gates[0]
+				reader := xt.Go(func() (err error) {
+					for err == nil {
+						_, err = g.Read(ctx)
+					}
+					return err
+				})
+				require.NoError(t, stream.Write(ctx, w, 0, 1))
+				w.Flush()
+				require.True(t, reader.Blocked())
+				_ = []*pool.Global{e.Sending, e.Receiving}[side].Close() // reports the buffers in use
+
+				err := stream.Write(ctx, w, 0, 1000)
+				require.ErrorContains(t, err, pool.ErrClosed.Error())
+				w.Fail(err)
+				require.ErrorContains(t, reader.Wait(), pool.ErrClosed.Error())
+			})
+		}
+	}
+}
+
+func TestAwaitOutlastsTheStreamsAndNothingElse(t *testing.T) {
+	for name, c := range map[string]struct {
+		end  func(input *exchange.Gate, output *xt.Edge)
+		want error
+	}{
+		"writer fails":  {func(_ *exchange.Gate, e *xt.Edge) { e.Writers[0].Fail(assert.AnError) }, nil},
+		"reader leaves": {func(_ *exchange.Gate, e *xt.Edge) { e.Gates[0].Close() }, nil},
+		"budget closes": {func(_ *exchange.Gate, e *xt.Edge) { e.Sending.Close() }, nil},
+		"gate closes":   {func(g *exchange.Gate, _ *xt.Edge) { g.Close() }, exchange.ErrClosed},
+	} {
+		t.Run(name, func(t *testing.T) {
+			xt.EachSynctest(t, func(t *testing.T, tr xt.Transport) {
+				ctx, stream := xt.Context(t), xt.Stream{Size: segmentFiller}
+				source, input := tr.One(t, xt.NewSetup(1, 1))
+				require.NoError(t, source.Finish())
+				xt.ExpectEnd(ctx, t, input)
+				output := tr.Connect(t, xt.NewSetup(1, 1))
+				stream.Fill(t, output.Writers[0], 0)
+
+				waiting := xt.Go(func() error { return input.Await(ctx, output.Writers[0].Available()) })
+				require.True(t, waiting.Blocked())
+				c.end(input, output)
+				require.Equal(t, c.want, waiting.Wait())
+				xt.ExpectEnd(ctx, t, input)
+			})
+		})
+	}
+}
+
+func TestHandlerThatPanicsLeavesTheGateUsable(t *testing.T) {
+	xt.EachSynctest(t, func(t *testing.T, tr xt.Transport) {
+		ctx, stream := xt.Context(t), xt.Stream{Size: 20}
+		w, g := tr.One(t, xt.NewSetup(1, 1))
+		g.Handle(exchange.Handlers{
+			Event:   func([]byte) error { panic("event") },
+			Barrier: func(exchange.Barrier, *exchange.Snapshot) error { panic("barrier") },
+		})
+		_, err := w.Barrier(exchange.Barrier{ID: 1, Mode: exchange.Unaligned})
+		require.NoError(t, errors.Join(err, w.WriteEvent(ctx, 0, nil), stream.Write(ctx, w, 0, 1), w.Finish()))
+		require.PanicsWithValue(t, "barrier", func() { _ = g.Await(ctx, nil) })
+		require.PanicsWithValue(t, "event", func() { _, _ = g.Read(ctx) })
+		stream.Expect(ctx, t, g, 1)
+		xt.ExpectEnd(ctx, t, g)
+	})
+}

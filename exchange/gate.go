@@ -52,6 +52,8 @@ type Gate struct {
 	aligner   aligner
 	debloater *debloater // nil if debloating is off
 	stats     GateStats
+	bytes     int64 // read in the turns that have ended
+	failure   error // the first cause given to Fail, even after the end
 }
 
 // An input is a gate's end of one channel.
@@ -160,7 +162,11 @@ func (g *Gate) Close() error {
 func (g *Gate) Fail(cause error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.shutDown(failureCause(cause))
+	if g.failure == nil {
+		g.failure = failureCause(cause)
+	}
+	g.shutDown(g.failure)
+	signal.Nudge(g.wake) // Await can outlast the streams
 }
 
 // shutDown gives back all that the gate holds. It leaves the owner's fields
@@ -198,10 +204,12 @@ func (g *Gate) shutDown(cause error) {
 
 // GateStats is a snapshot of a gate.
 type GateStats struct {
-	// Records and Bytes count what was read, up to the start of the current turn.
+	// Records and Bytes count what was read. They lag by up to a segment, and catch
+	// up when a range over Records ends, or a read finds the gate closed or failed.
 	// Bytes includes events and 4 bytes of framing per record.
 	Records, Bytes int64
 	// QueuedBuffers and QueuedBytes are written and not yet read, at both ends.
+	// Restored data is in no buffer, and counts only as bytes.
 	QueuedBuffers int
 	QueuedBytes   int64
 	// Pool holds the buffers of the remote channels.
@@ -226,6 +234,11 @@ func (g *Gate) Stats() GateStats {
 	g.mu.Lock()
 	stats := g.stats
 	stats.QueuedBuffers, stats.QueuedBytes, stats.BufferSize = depth.Buffers, depth.Bytes, g.segmentSize
+	for i := range g.inputs {
+		if in := &g.inputs[i]; in.restored {
+			stats.QueuedBytes += int64(len(in.piece.Data))
+		}
+	}
 	if g.debloater != nil {
 		g.debloater.describe(&stats)
 	}
@@ -235,6 +248,17 @@ func (g *Gate) Stats() GateStats {
 		stats.Pool = g.credits.Stats()
 	}
 	return stats
+}
+
+// tally brings the stats up to date. Only the owner can, as it counts without mu.
+func (g *Gate) tally() {
+	g.stats.Records, g.stats.Bytes = g.records, g.bytes+int64(g.pos)
+}
+
+func (g *Gate) lockAndTally() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.tally()
 }
 
 func (g *Gate) depth() (total channel.Depth) {

@@ -57,6 +57,7 @@ func (g *Gate) Records(ctx context.Context) iter.Seq2[[]byte, error] {
 				}
 			}
 			if !yield(record, err) || err != nil {
+				g.lockAndTally()
 				return
 			}
 		}
@@ -82,6 +83,7 @@ func (g *Gate) Available() <-chan struct{} {
 // Await waits until ready is, typically a writer's Available, and reads no
 // record. Meanwhile barriers that overtake still reach the [Handlers], which is
 // what lets a checkpoint pass a back-pressured task. Call it between records.
+// It also waits after the end of the streams, for a task that has results left to write.
 func (g *Gate) Await(ctx context.Context, ready <-chan struct{}) error {
 	if ready == signal.Now {
 		return nil
@@ -90,9 +92,11 @@ func (g *Gate) Await(ctx context.Context, ready <-chan struct{}) error {
 	defer g.mu.Unlock()
 	g.begun = true
 	for {
-		if err := g.attend(); err == io.EOF { //nolint:errorlint // never wrapped
-			return nil // the next read reports it, and writes nothing
-		} else if err != nil {
+		err := g.attend()
+		if err == io.EOF { //nolint:errorlint // never wrapped
+			err = g.failure
+		}
+		if err != nil {
 			return err
 		}
 		g.mu.Unlock()
@@ -165,7 +169,9 @@ func (g *Gate) attend() error {
 			return nil
 		}
 	}
-	g.data, g.pos, g.stop, g.stats.Records = nil, 0, 0, g.records
+	g.bytes += int64(g.pos)
+	g.data, g.pos, g.stop = nil, 0, 0
+	g.tally()
 	return g.err
 }
 
@@ -243,7 +249,8 @@ func (g *Gate) endTurn() {
 		in.piece.Release()
 		in.piece = channel.Piece{}
 	}
-	g.stats.Records, g.stats.Bytes = g.records, g.stats.Bytes+int64(read)
+	g.bytes += int64(read)
+	g.tally()
 	if !in.restored {
 		in.progress.Consumed += int64(read)
 		in.queue.Report(in.progress, segments)

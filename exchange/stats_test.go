@@ -105,3 +105,43 @@ func TestStatsTimeIdleness(t *testing.T) {
 		assert.Equal(t, 3*time.Second, g.Stats().Idle)
 	})
 }
+
+func TestStatsCountATurnThatIsCutShort(t *testing.T) {
+	xt.Each(t, func(t *testing.T, tr xt.Transport) {
+		ctx, stream := xt.Context(t), xt.Stream{Size: 16}
+		w, g := tr.One(t, xt.NewSetup(1, 1))
+		counts := func() []int64 { return []int64{g.Stats().Records, g.Stats().Bytes} }
+		require.NoError(t, stream.Write(ctx, w, 0, 10))
+		w.Flush()
+		for _, err := range g.Records(ctx) {
+			require.NoError(t, err)
+			if stream.Read++; stream.Read == 3 {
+				break
+			}
+		}
+		assert.Equal(t, []int64{3, 60}, counts())
+
+		stream.Expect(ctx, t, g, 2)
+		require.NoError(t, g.Close())
+		for range 2 {
+			_, err := g.Read(ctx)
+			require.ErrorIs(t, err, exchange.ErrClosed)
+			assert.Equal(t, []int64{5, 100}, counts())
+		}
+	})
+}
+
+func TestStatsShowRestoredDataAsQueued(t *testing.T) {
+	eachBarrierRig(t, xt.NewSetup(1, 1), func(t *testing.T, r *barrierRig) {
+		r.send(0, "a", "b")
+		queued := r.gate.Stats().QueuedBytes
+		require.Positive(t, queued)
+		r.barrier(exchange.Unaligned, 1, 0)
+		r.drain()
+
+		next := r.restored(1, xt.Local, 256)
+		assert.Equal(t, queued, next.gate.Stats().QueuedBytes)
+		next.drain()
+		assert.Zero(t, next.gate.Stats().QueuedBytes)
+	})
+}
