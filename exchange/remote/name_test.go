@@ -187,7 +187,7 @@ func TestRestartsReuseAConnectionWithoutGrowth(t *testing.T) {
 		config := remote.DefaultConfig()
 		config.MaxChannels = 1
 		a, b := openEnds(t, exchangetest.Pipe, config)
-		ctx := exchangetest.Context(t)
+		ctx := t.Context()
 		restart := func(n int) { // with no helper, as a cleanup would keep everything alive
 			name := attempt(n)
 			w, err := exchange.NewWriter(a.budget, 1, exchange.DefaultConfig())
@@ -217,13 +217,17 @@ func TestRestartsReuseAConnectionWithoutGrowth(t *testing.T) {
 			}
 		}
 		var before int64
-		for n := range 1100 {
-			if restart(n); n == 100 {
+		for n := range 2100 {
+			// Otherwise the clock stands still, and timers pile up.
+			if restart(n); n%20 == 0 {
+				time.Sleep(time.Second)
+			}
+			if n == 100 {
 				before = liveHeap()
 			}
 		}
 		time.Sleep(time.Second)
-		require.Less(t, liveHeap()-before, int64(32<<10))
+		require.Less(t, liveHeap()-before, int64(64<<10), "32 bytes a restart")
 		for _, e := range []*end{a, b} {
 			require.NoError(t, e.Err())
 			require.Zero(t, e.Stats().Sending+e.Stats().Receiving)
