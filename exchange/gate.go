@@ -17,11 +17,11 @@ import (
 
 // A Gate reads records from a fixed list of channels, numbered from 0. It serves
 // those that have data in turn, each for at most one segment.
-//
-// The owner's goroutine reads a record of the current turn without any lock. All
-// else, from any goroutine, holds mu, which is never held across a wait or a
-// handler.
 type Gate struct {
+	// The owner's goroutine reads a record of the current turn without any lock. All
+	// else, from any goroutine, holds mu, which is never held across a wait or a
+	// handler.
+
 	// These belong to the owner's goroutine.
 	data      []byte // what the current input had left when its turn began
 	pos       int
@@ -91,7 +91,7 @@ func (g *Gate) alarm() {
 // NewGate returns a gate that reads the given channels, which may be local and
 // remote ones, of any number of edges. Only remote channels take buffers from
 // the budget. For an edge in one process, use [Connect].
-func NewGate(budget *pool.Global, channels []*Channel, config Config) (_ *Gate, err error) {
+func NewGate(budget *pool.Global, channels []*Channel, config Config) (gate *Gate, err error) {
 	if err := config.validate(); err != nil {
 		return nil, err
 	}

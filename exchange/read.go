@@ -11,7 +11,7 @@ import (
 	"github.com/headrace/headrace/internal/signal"
 )
 
-// Read returns the next record, and lends it until the next call on the gate.
+// Read returns the next record, and lends it until the next read or Await.
 // Barriers and events go to the gate's [Handlers] meanwhile.
 //
 // It returns io.EOF once every channel has finished. A writer that has failed is

@@ -26,10 +26,10 @@ const All = math.MinInt32 // far from anything that a faulty hash would give
 type Channel channel.Queue
 
 // A Writer sends records to a fixed number of targets, numbered from 0.
-//
-// The owner's goroutine writes a record that fits without any lock. All else,
-// from any goroutine, holds mu, which is never held across a wait.
 type Writer struct {
+	// The owner's goroutine writes a record that fits without any lock. All else,
+	// from any goroutine, holds mu, which is never held across a wait.
+
 	cursors   []cursor // one for each target
 	all       cursor
 	maxRecord int

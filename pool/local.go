@@ -201,7 +201,7 @@ func (p *Local) Close() {
 func (p *Local) Size() int { return int(p.size.Load()) }
 
 // Held returns the number of segments that the pool has taken from the budget,
-// in use or not.
+// in use or not. Like Size, and unlike Stats, it is one load.
 func (p *Local) Held() int { return int(p.owned.Load()) }
 
 // LocalStats is a snapshot of a pool. Its counts are segments.

@@ -31,7 +31,7 @@ func TestRootCauseIsReportedThoughItsSymptomsComeFirst(t *testing.T) {
 
 			var where *supervisor.AttemptError
 			require.ErrorAs(t, err, &where)
-			assert.Equal(t, []any{"a", 0, 1, errBoom}, []any{where.Operator, where.Index, where.Number, where.Err})
+			assert.Equal(t, []any{"a", 0, 1, errBoom}, []any{where.Operator, where.Index, where.Attempt, where.Err})
 		})
 	}
 }

@@ -12,8 +12,8 @@ import (
 // AttemptError says where a failure happened.
 type AttemptError struct {
 	Region failover.Region
-	// Number is that of the region's attempt.
-	Number int
+	// Attempt is the number of the region's attempt.
+	Attempt int
 	// Operator and Index name the task. Operator is empty if the region's
 	// set-up or tear-down failed.
 	Operator string
@@ -40,11 +40,11 @@ func (e *AttemptError) Unwrap() error { return e.Err }
 
 func (l *loop) taskError(a *attempt, t failover.Task, err error) *AttemptError {
 	operator, index := l.graph.Locate(t)
-	return &AttemptError{Region: a.Region, Number: a.Number, Operator: operator, Index: index, Err: err, graph: l.graph, task: t}
+	return &AttemptError{Region: a.Region, Attempt: a.Number, Operator: operator, Index: index, Err: err, graph: l.graph, task: t}
 }
 
 func (l *loop) stepError(a *attempt, step string, err error) *AttemptError {
-	failure := &AttemptError{Region: a.Region, Number: a.Number, Err: err, step: step}
+	failure := &AttemptError{Region: a.Region, Attempt: a.Number, Err: err, step: step}
 	for failure.task = range l.graph.Tasks(a.Region) {
 		break
 	}

@@ -14,15 +14,15 @@ type Event interface{ log(*slog.Logger) }
 
 // RegionStarted says that an attempt of a region is about to be set up.
 type RegionStarted struct {
-	Region failover.Region
-	Number int
+	Region  failover.Region
+	Attempt int
 }
 
 // RegionFinished says that an attempt has succeeded and been torn down. The
 // region can still restart, if its output is lost or its input made anew.
 type RegionFinished struct {
-	Region failover.Region
-	Number int
+	Region  failover.Region
+	Attempt int
 }
 
 // Failed reports a failure. There is none for an error that only echoes a
@@ -55,8 +55,8 @@ type RestartPlanned struct {
 
 // RegionStuck says that an attempt has outlasted [Config.Grace].
 type RegionStuck struct {
-	Region failover.Region
-	Number int
+	Region  failover.Region
+	Attempt int
 	// Names are as in [StuckError].
 	Names []string
 }
@@ -69,11 +69,11 @@ func Log(logger *slog.Logger) func(Event) {
 }
 
 func (e RegionStarted) log(to *slog.Logger) {
-	to.Debug("region started", "region", e.Region, "attempt", e.Number)
+	to.Debug("region started", "region", e.Region, "attempt", e.Attempt)
 }
 
 func (e RegionFinished) log(to *slog.Logger) {
-	to.Debug("region finished", "region", e.Region, "attempt", e.Number)
+	to.Debug("region finished", "region", e.Region, "attempt", e.Attempt)
 }
 
 func (e Failed) log(to *slog.Logger) {
@@ -94,5 +94,5 @@ func (e RestartPlanned) log(to *slog.Logger) {
 }
 
 func (e RegionStuck) log(to *slog.Logger) {
-	to.Error("region ignores cancellation", "region", e.Region, "attempt", e.Number, "running", abridge(e.Names))
+	to.Error("region ignores cancellation", "region", e.Region, "attempt", e.Attempt, "running", abridge(e.Names))
 }

@@ -33,7 +33,7 @@ func TestHookMayCallTheJob(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script) {
 		s.Operator("a", 1)
 		s.config.OnEvent = func(e supervisor.Event) {
-			if e == (supervisor.RegionFinished{Number: 1}) {
+			if e == (supervisor.RegionFinished{Attempt: 1}) {
 				assert.Equal(t, supervisor.Finished, s.job.Stats().Regions[0].State)
 				s.job.Fail(errBoom)
 			}

@@ -209,7 +209,7 @@ func TestRegionsThatFailTogetherKeepTheirOwnBackOff(t *testing.T) {
 		s.does["a2#1"] = work(2900*ms, nil)
 		var plans []int
 		s.config.OnEvent = func(e supervisor.Event) {
-			if e == (supervisor.RegionFinished{Region: 2, Number: 1}) {
+			if e == (supervisor.RegionFinished{Region: 2, Attempt: 1}) {
 				time.Sleep(200 * ms)
 			} else if e, ok := e.(supervisor.RestartPlanned); ok {
 				plans = append(plans, len(e.Plan.Tasks()))

@@ -99,7 +99,7 @@ func TestTaskThatIgnoresCancellationEndsTheJob(t *testing.T) {
 		assert.EqualError(t, err, "b[1] did not stop within 30s of being cancelled by: a[0]: boom")
 		assert.ErrorIs(t, err, errBoom)
 		assert.Equal(t, 32*sec, s.took)
-		assert.Equal(t, []supervisor.RegionStuck{{Region: 0, Number: 1, Names: []string{"b[1]"}}}, eventsOf[supervisor.RegionStuck](s))
+		assert.Equal(t, []supervisor.RegionStuck{{Region: 0, Attempt: 1, Names: []string{"b[1]"}}}, eventsOf[supervisor.RegionStuck](s))
 		assert.Equal(t, 32*sec, <-tornDown)
 		assert.Equal(t, time.Hour, <-tornDown, "not while a task still runs")
 		s.started("a0 b1", 0)
