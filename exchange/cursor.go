@@ -1,6 +1,7 @@
 package exchange
 
 import (
+	"cmp"
 	"encoding/binary"
 	"time"
 
@@ -8,16 +9,20 @@ import (
 	"github.com/headrace/headrace/internal/channel"
 )
 
+// smallRecord is the mean size below which it pays to clear a segment before filling it.
+const smallRecord = 128
+
 // A cursor is a writer's place in the segment that it is filling for one target,
 // or for all. The cursor for all and those for single targets are never open at
 // the same time, which keeps each channel in order.
 type cursor struct {
 	// Only the owner's goroutine changes these.
-	data    []byte // nil if no segment is open; changed under Writer.mu
-	pos     int
-	end     int // a frame that ends by here needs no lock; 0 if no segment is open
-	records uint32
-	tail    channel.Tail
+	data        []byte // nil if no segment is open; changed under Writer.mu
+	pos         int
+	end         int // a frame that ends by here needs no lock; 0 if no segment is open
+	records     uint32
+	lastRecords uint32 // in the segment before
+	tail        channel.Tail
 
 	// This is guarded by Writer.mu.
 	unflushed bool
@@ -70,10 +75,16 @@ func (w *Writer) openCursors(yield func(*cursor) bool) {
 
 // open hands the open segment over, if there is one, and starts another. It takes b.
 func (w *Writer) open(c *cursor, b buffer.Buffer) {
+	data := b.Bytes()[:w.segmentSize]
+	if int(cmp.Or(c.records, c.lastRecords)) > len(data)/smallRecord {
+		// The segment's cache lines are where its last reader ran, and each publish would
+		// wait for one. Clearing takes them all at once: up to three times faster.
+		clear(data)
+	}
 	if len(c.queues) > 1 {
 		w.seal(c) // every queue must be done with the tail before one resets it
 	}
-	w.startOver(c, b.Bytes()[:w.segmentSize])
+	w.startOver(c, data)
 	for range c.queues[1:] {
 		b.Retain()
 	}
@@ -104,6 +115,7 @@ func (w *Writer) sealAll() (sealed bool) {
 func (w *Writer) startOver(c *cursor, data []byte) {
 	w.records += int64(c.records)
 	w.bytes += int64(c.pos)
+	c.lastRecords = c.records
 	c.data, c.pos, c.end, c.records = data, 0, 0, 0
 }
 
