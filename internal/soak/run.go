@@ -8,6 +8,7 @@ import (
 	"runtime/pprof"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,8 +18,13 @@ import (
 	"github.com/headrace/headrace/restart"
 )
 
-// stallAfter is far more than a job needs, even under the race detector.
-const stallAfter = 30 * time.Second
+const (
+	// stallAfter is how long a job may go without moving a record. A whole job can
+	// take longer: on one busy processor, Go polls the network only every 10 ms.
+	stallAfter = 10 * time.Second
+	// giveUpAfter catches a job that moves and never ends.
+	giveUpAfter = 3 * time.Minute
+)
 
 // A Tally counts what jobs went through, so that a test can tell that it tested something.
 type Tally struct {
@@ -69,8 +75,11 @@ func (c *Cluster) Run(ctx context.Context, job Job) (Tally, error) {
 	ctx, violate := context.WithCancelCause(ctx)
 	defer violate(nil)
 	r := &run{Job: job, cluster: c, violate: violate, tally: Tally{Jobs: 1}}
-	watchdog := time.AfterFunc(stallAfter, func() { violate(r.stalled()) })
-	defer watchdog.Stop()
+	var watchdog sync.WaitGroup
+	watching, stopWatching := context.WithCancel(ctx)
+	watchdog.Go(func() { r.watch(watching) })
+	defer watchdog.Wait()
+	defer stopWatching()
 
 	start := time.Now()
 	err := r.supervise(ctx)
@@ -84,7 +93,49 @@ func (c *Cluster) Run(ctx context.Context, job Job) (Tally, error) {
 	return r.tally, nil
 }
 
-func (r *run) stalled() error {
+// progress tells one moment of a job from another.
+type progress struct {
+	attempt *attempt
+	records int64
+}
+
+func (r *run) progress() progress {
+	p := progress{attempt: r.latest.Load()}
+	if p.attempt == nil {
+		return p
+	}
+	for _, t := range p.attempt.tasks {
+		if t.in != nil {
+			p.records += t.in.Stats().Records
+		}
+		if t.out != nil {
+			p.records += t.out.Stats().Records
+		}
+	}
+	return p
+}
+
+func (r *run) watch(ctx context.Context) {
+	var last progress
+	start := time.Now()
+	moved := start
+	for tick := time.Tick(time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		if now := r.progress(); now != last {
+			last, moved = now, time.Now()
+		}
+		if time.Since(moved) > stallAfter || time.Since(start) > giveUpAfter {
+			r.violate(r.stalled(time.Since(start), time.Since(moved)))
+			return
+		}
+	}
+}
+
+func (r *run) stalled(running, still time.Duration) error {
 	var scene strings.Builder
 	if a := r.latest.Load(); a != nil {
 		for _, t := range a.tasks {
@@ -98,7 +149,7 @@ func (r *run) stalled() error {
 	}
 	fmt.Fprintf(&scene, "budgets: %+v, %+v\n", r.cluster.Budgets[0].Stats(), r.cluster.Budgets[1].Stats())
 	_ = pprof.Lookup("goroutine").WriteTo(&scene, 1)
-	return fmt.Errorf("not done after %v\n%s", stallAfter, &scene)
+	return fmt.Errorf("not done after %v, and no record has moved for %v\n%s", running, still, &scene)
 }
 
 func operator(stage int) string { return "stage" + strconv.Itoa(stage) }
