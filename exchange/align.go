@@ -124,6 +124,7 @@ func (g *Gate) onBarrier(in *input, b Barrier, overtaking *channel.Overtaking) {
 	if c != nil && overtaking != nil {
 		if c.snapshot == nil {
 			g.turnUnaligned(c)
+			defer g.tapFinished()
 		}
 		if in.taps {
 			g.tap(in, overtaking.Bytes)
@@ -155,6 +156,7 @@ func (g *Gate) checkDeadline() {
 	if pending := g.aligner.pending; len(pending) == 1 {
 		if c := pending[0]; c.deadline != nil && c.snapshot == nil && !time.Now().Before(c.Deadline) {
 			g.turnUnaligned(c)
+			g.tapFinished()
 		}
 	}
 }
@@ -178,8 +180,15 @@ func (g *Gate) turnUnaligned(c *checkpoint) {
 				inHand = channel.AppendFrame(nil, *in.partial, in.partialFlags)
 			}
 			g.tap(in, append(inHand, in.piece.Data...))
-			g.tapIfFinished(in)
 		}
+	}
+}
+
+// tapFinished follows turnUnaligned, once the barrier that caused it has been
+// counted: until then its channel would pass for one that ended without it.
+func (g *Gate) tapFinished() {
+	for i := range g.inputs {
+		g.tapIfFinished(&g.inputs[i])
 	}
 }
 
