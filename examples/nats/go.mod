@@ -7,7 +7,7 @@ require (
 	github.com/nats-io/nats.go v1.56.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/common v0.72.0
-	github.com/headrace/headrace v0.0.0-20270102201503-102842318ea0
+	github.com/headrace/headrace v0.0.0-20270102201820-5da1c5ce85a4
 	github.com/headrace/headrace/metrics v0.0.0
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sync v0.25.0
