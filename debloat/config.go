@@ -55,22 +55,26 @@ type Input struct {
 	Channels int
 }
 
-func validate(c Config, in Input) error {
-	var errs []error
-	check := func(ok bool, field string, value any, want string) {
-		if !ok {
-			errs = append(errs, invalid.Field(field, value, want))
-		}
-	}
-	check(c.Policy != nil, "Config.Policy", c.Policy, "a policy, such as Adaptive{}")
-	check(c.Target >= time.Millisecond, "Config.Target", c.Target, "1ms or more")
-	check(c.Period > 0, "Config.Period", c.Period, "more than 0")
-	check(c.Samples >= 1, "Config.Samples", c.Samples, "1 or more")
-	check(c.MinBufferSize >= 1, "Config.MinBufferSize", c.MinBufferSize, "1 or more")
-	check(c.MinBufferSize <= c.StartingBufferSize && c.StartingBufferSize <= in.SegmentSize,
-		"Config.StartingBufferSize", c.StartingBufferSize,
-		fmt.Sprintf("MinBufferSize (%d) to the segment size (%d)", c.MinBufferSize, in.SegmentSize))
-	check(in.SegmentSize >= 1 && in.SegmentSize <= maxSegmentSize, "Input.SegmentSize", in.SegmentSize, "1 byte to 1 GiB")
-	check(in.Channels >= 1, "Input.Channels", in.Channels, "1 or more")
-	return errors.Join(errs...)
+// Validate reports every setting that is out of range, whatever Enabled says.
+// [New] also checks that StartingBufferSize fits a segment.
+func (c Config) Validate() error { return c.validateFor(maxSegmentSize) }
+
+func (c Config) validateFor(segmentSize int) error {
+	return errors.Join(
+		invalid.Unless(c.Policy != nil, "debloat.Config.Policy", c.Policy, "a policy, such as Adaptive{}"),
+		invalid.Unless(c.Target >= time.Millisecond, "debloat.Config.Target", c.Target, "1ms or more"),
+		invalid.Unless(c.Period > 0, "debloat.Config.Period", c.Period, "more than 0"),
+		invalid.Unless(c.Samples >= 1, "debloat.Config.Samples", c.Samples, "1 or more"),
+		invalid.Unless(c.MinBufferSize >= 1, "debloat.Config.MinBufferSize", c.MinBufferSize, "1 or more"),
+		invalid.Unless(c.MinBufferSize <= c.StartingBufferSize && c.StartingBufferSize <= segmentSize,
+			"debloat.Config.StartingBufferSize", c.StartingBufferSize,
+			fmt.Sprintf("MinBufferSize (%d) to the segment size (%d)", c.MinBufferSize, segmentSize)),
+	)
+}
+
+func (in Input) validate() error {
+	return errors.Join(
+		invalid.Unless(in.SegmentSize >= 1 && in.SegmentSize <= maxSegmentSize, "debloat.Input.SegmentSize", in.SegmentSize, "1 byte to 1 GiB"),
+		invalid.Unless(in.Channels >= 1, "debloat.Input.Channels", in.Channels, "1 or more"),
+	)
 }

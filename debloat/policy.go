@@ -1,7 +1,7 @@
 package debloat
 
 import (
-	"fmt"
+	"errors"
 	"math"
 )
 
@@ -23,8 +23,8 @@ type Sizer interface {
 // New validates its arguments, whatever config.Enabled says, and starts
 // config.Policy for one gate.
 func New(config Config, input Input) (Sizer, error) {
-	if err := validate(config, input); err != nil {
-		return nil, fmt.Errorf("debloat: %w", err)
+	if err := errors.Join(config.validateFor(input.SegmentSize), input.validate()); err != nil {
+		return nil, err
 	}
 	return config.Policy.Start(config, input), nil
 }

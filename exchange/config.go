@@ -1,6 +1,7 @@
 package exchange
 
 import (
+	"errors"
 	"time"
 
 	"github.com/headrace/headrace/debloat"
@@ -53,17 +54,29 @@ func DefaultConfig() Config {
 	}
 }
 
-// validate checks what no pool or debloater will.
-func (c Config) validate() error {
-	switch {
-	case c.MaxBuffersPerChannel < 1:
-		return invalid.Field("exchange.Config.MaxBuffersPerChannel", c.MaxBuffersPerChannel, "1 or more")
-	case c.FlushTimeout < 0 && c.FlushTimeout != NeverFlush:
-		return invalid.Field("exchange.Config.FlushTimeout", c.FlushTimeout, "0 or more, or NeverFlush")
-	case c.MaxRecordSize < 1 || c.MaxRecordSize > channel.MaxPayload:
-		return invalid.Field("exchange.Config.MaxRecordSize", c.MaxRecordSize, "at least 1 and under 512 MiB")
-	case c.MaxSnapshotSize < 0:
-		return invalid.Field("exchange.Config.MaxSnapshotSize", c.MaxSnapshotSize, "0 or more")
+// Validate reports every setting that is out of range. A config is valid or not
+// wherever its channels lie.
+func (c Config) Validate() error {
+	var debloating error
+	if c.Debloat.Enabled {
+		debloating = c.Debloat.Validate()
 	}
-	return nil
+	return errors.Join(
+		c.Buffers.Validate(),
+		invalid.Unless(c.MaxBuffersPerChannel >= 1, "exchange.Config.MaxBuffersPerChannel", c.MaxBuffersPerChannel, "1 or more"),
+		invalid.Unless(c.Overdraft >= 0, "exchange.Config.Overdraft", c.Overdraft, "0 or more"),
+		invalid.Unless(c.FlushTimeout >= 0 || c.FlushTimeout == NeverFlush,
+			"exchange.Config.FlushTimeout", c.FlushTimeout, "0 or more, or NeverFlush"),
+		invalid.Unless(c.MaxRecordSize >= 1 && c.MaxRecordSize <= channel.MaxPayload,
+			"exchange.Config.MaxRecordSize", c.MaxRecordSize, "at least 1 and under 512 MiB"),
+		invalid.Unless(c.MaxSnapshotSize >= 0, "exchange.Config.MaxSnapshotSize", c.MaxSnapshotSize, "0 or more"),
+		debloating,
+	)
+}
+
+// gateShare is what a gate needs for its remote channels. It requires one
+// floating buffer whatever Buffers.Floating says, as a writer requires one in transit.
+func (c Config) gateShare(channels int) (pool.GateShare, error) {
+	c.Buffers.Floating = max(c.Buffers.Floating, 1)
+	return c.Buffers.Gate(channels)
 }

@@ -92,7 +92,7 @@ func (g *Gate) alarm() {
 // remote ones, of any number of edges. Only remote channels take buffers from
 // the budget. For an edge in one process, use [Connect].
 func NewGate(budget *pool.Global, channels []*Channel, config Config) (gate *Gate, err error) {
-	if err := config.validate(); err != nil {
+	if err := config.Validate(); err != nil {
 		return nil, err
 	}
 	if len(channels) == 0 {
@@ -133,7 +133,11 @@ func NewGate(budget *pool.Global, channels []*Channel, config Config) (gate *Gat
 		}
 	}
 	if remote > 0 {
-		if g.credits, err = channel.NewCredits(budget, config.Buffers, remote); err != nil {
+		share, err := config.gateShare(remote)
+		if err != nil {
+			return nil, err
+		}
+		if g.credits, err = channel.NewCredits(budget, share, remote); err != nil {
 			return nil, err
 		}
 	}

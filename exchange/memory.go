@@ -18,6 +18,9 @@ func MemoryFor(segmentSize int, config Config, edges ...Edge) (Memory, error) {
 	if segmentSize < 1 {
 		return Memory{}, invalid.Field("the segment size", segmentSize, "1 or more")
 	}
+	if err := config.Validate(); err != nil {
+		return Memory{}, err
+	}
 	var buffers Memory
 	for _, e := range edges {
 		if err := e.validate(); err != nil {
@@ -26,7 +29,7 @@ func MemoryFor(segmentSize int, config Config, edges ...Edge) (Memory, error) {
 		tasks, shareOf := e.producers, func(p int) (pool.Share, error) { return config.Buffers.Output(count(e.Targets(p))) }
 		if e.ends == receivingEnd {
 			tasks, shareOf = e.consumers, func(c int) (pool.Share, error) {
-				share, err := config.Buffers.Gate(count(e.Sources(c)))
+				share, err := config.gateShare(count(e.Sources(c)))
 				return share.Share, err
 			}
 		}

@@ -68,7 +68,7 @@ type Writer struct {
 // NewWriter returns a writer whose channels have no readers yet. For an edge in
 // one process, use [Connect].
 func NewWriter(budget *pool.Global, targets int, config Config) (*Writer, error) {
-	if err := config.validate(); err != nil {
+	if err := config.Validate(); err != nil {
 		return nil, err
 	}
 	share, err := config.Buffers.Output(targets)

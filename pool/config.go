@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"errors"
 	"math"
 	"math/bits"
 	"time"
@@ -33,16 +34,16 @@ func DefaultConfig() Config {
 	return Config{Memory: 64 << 20, SegmentSize: 32 << 10, RequestTimeout: 30 * time.Second}
 }
 
-func (c Config) validate() error {
-	switch {
-	case c.SegmentSize < minSegmentSize || c.SegmentSize > maxSegmentSize || bits.OnesCount(uint(c.SegmentSize)) != 1:
-		return invalid.Field("pool.Config.SegmentSize", c.SegmentSize, "a power of two from 64 B to 1 GiB")
-	case c.Memory < int64(c.SegmentSize) || c.Memory/int64(c.SegmentSize) > Unlimited:
-		return invalid.Field("pool.Config.Memory", c.Memory, "the size of 1 to 2147483647 segments")
-	case c.RequestTimeout < 0:
-		return invalid.Field("pool.Config.RequestTimeout", c.RequestTimeout, "0 or more")
-	}
-	return nil
+// Validate reports every setting that is out of range.
+func (c Config) Validate() error {
+	sizeIsValid := c.SegmentSize >= minSegmentSize && c.SegmentSize <= maxSegmentSize && bits.OnesCount(uint(c.SegmentSize)) == 1
+	segments := c.Memory / int64(max(c.SegmentSize, 1))
+	return errors.Join(
+		invalid.Unless(sizeIsValid, "pool.Config.SegmentSize", c.SegmentSize, "a power of two from 64 B to 1 GiB"),
+		invalid.Unless(!sizeIsValid || segments >= 1 && segments <= Unlimited,
+			"pool.Config.Memory", c.Memory, "the size of 1 to 2147483647 segments"),
+		invalid.Unless(c.RequestTimeout >= 0, "pool.Config.RequestTimeout", c.RequestTimeout, "0 or more"),
+	)
 }
 
 // A Share is a pool's claim on the budget, in buffers.
@@ -54,13 +55,10 @@ type Share struct {
 }
 
 func (s Share) validate() error {
-	switch {
-	case s.Required < 1 || s.Required > Unlimited:
-		return invalid.Field("pool.Share.Required", s.Required, "1 to 2147483647")
-	case s.Max < s.Required:
-		return invalid.Field("pool.Share.Max", s.Max, "at least Required")
-	}
-	return nil
+	return errors.Join(
+		invalid.Unless(s.Required >= 1 && s.Required <= Unlimited, "pool.Share.Required", s.Required, "1 to 2147483647"),
+		invalid.Unless(s.Max >= s.Required, "pool.Share.Max", s.Max, "at least Required"),
+	)
 }
 
 // LocalConfig sets up a [Local].
@@ -86,12 +84,14 @@ func DefaultLocalConfig(share Share) LocalConfig {
 	return LocalConfig{Share: share, Overdraft: overdraft.DefaultLimit, MaxPerSubpartition: 10}
 }
 
-func (c LocalConfig) validate() error {
-	switch {
-	case c.Subpartitions < 0 || c.Subpartitions > maxChannels:
-		return invalid.Field("pool.LocalConfig.Subpartitions", c.Subpartitions, "0 to 16777216")
-	case c.Subpartitions > 0 && c.MaxPerSubpartition < 1:
-		return invalid.Field("pool.LocalConfig.MaxPerSubpartition", c.MaxPerSubpartition, "1 or more")
-	}
-	return c.Share.validate()
+// Validate reports every setting that is out of range.
+func (c LocalConfig) Validate() error {
+	return errors.Join(
+		c.validate(),
+		invalid.Unless(c.Overdraft >= 0, "pool.LocalConfig.Overdraft", c.Overdraft, "0 or more"),
+		invalid.Unless(c.Subpartitions >= 0 && c.Subpartitions <= maxChannels,
+			"pool.LocalConfig.Subpartitions", c.Subpartitions, "0 to 16777216"),
+		invalid.Unless(c.Subpartitions <= 0 || c.MaxPerSubpartition >= 1,
+			"pool.LocalConfig.MaxPerSubpartition", c.MaxPerSubpartition, "1 or more"),
+	)
 }

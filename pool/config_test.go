@@ -44,9 +44,9 @@ func TestInvalidPool(t *testing.T) {
 	for want, config := range map[string]pool.LocalConfig{
 		"pool.Share.Required is 0, want 1 to 2147483647":                 {},
 		"pool.Share.Max is 1, want at least Required":                    {Share: share(2, 1)},
-		"Overdraft is -1, want 0 or more":                                {Share: one, Overdraft: -1},
+		"pool.LocalConfig.Overdraft is -1, want 0 or more":               {Share: one, Overdraft: -1},
 		"pool.LocalConfig.Subpartitions is -1, want 0 to 16777216":       {Share: one, Subpartitions: -1},
-		"pool.LocalConfig.Subpartitions is 16777217, want 0 to 16777216": {Share: one, Subpartitions: 1<<24 + 1},
+		"pool.LocalConfig.Subpartitions is 16777217, want 0 to 16777216": {Share: one, Subpartitions: 1<<24 + 1, MaxPerSubpartition: 1},
 		"pool.LocalConfig.MaxPerSubpartition is 0, want 1 or more":       {Share: one, Subpartitions: 1},
 	} {
 		_, err := budget.NewLocal(config)

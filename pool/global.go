@@ -35,7 +35,7 @@ type Global struct {
 
 // NewGlobal returns a budget. It allocates no segment until one is used.
 func NewGlobal(config Config) (*Global, error) {
-	if err := config.validate(); err != nil {
+	if err := config.Validate(); err != nil {
 		return nil, err
 	}
 	return &Global{config: config, total: int(config.Memory / int64(config.SegmentSize))}, nil
@@ -48,7 +48,7 @@ func (g *Global) SegmentSize() int { return g.config.SegmentSize }
 // cannot be guaranteed. It does not wait: if other pools hold optional buffers
 // that the new pool requires, its first requests wait for those.
 func (g *Global) NewLocal(config LocalConfig) (*Local, error) {
-	if err := config.validate(); err != nil {
+	if err := config.Validate(); err != nil {
 		return nil, err
 	}
 	account, err := overdraft.New(config.Overdraft)

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"errors"
 	"math/big"
 	"time"
 
@@ -70,16 +71,25 @@ func (s Sizing) Output(subpartitions int) (Share, error) {
 	return Share{subpartitions + 1, max(subpartitions+1, target)}, nil
 }
 
+// Validate reports every setting that is out of range, whatever the number of channels.
+func (s Sizing) Validate() error {
+	return errors.Join(
+		invalid.Unless(s.PerChannel >= 0 && s.PerChannel < Unlimited, "pool.Sizing.PerChannel", s.PerChannel, perChannelRange),
+		invalid.Unless(s.Floating >= 0, "pool.Sizing.Floating", s.Floating, "0 or more"),
+		invalid.Unless(s.RequiredMax >= 1, "pool.Sizing.RequiredMax", s.RequiredMax, "1 or more"),
+	)
+}
+
+const perChannelRange = "0 or more, and under 2147483647 for all channels"
+
 func (s Sizing) target(channels int) (int, error) {
-	switch {
+	switch err := s.Validate(); {
 	case channels < 1 || channels >= maxChannels:
 		return 0, invalid.Field("the number of channels", channels, "1 to 16777215")
-	case s.PerChannel < 0 || s.PerChannel > (Unlimited-1)/channels:
-		return 0, invalid.Field("pool.Sizing.PerChannel", s.PerChannel, "0 or more, and under 2147483647 for all channels")
-	case s.Floating < 0:
-		return 0, invalid.Field("pool.Sizing.Floating", s.Floating, "0 or more")
-	case s.RequiredMax < 1:
-		return 0, invalid.Field("pool.Sizing.RequiredMax", s.RequiredMax, "1 or more")
+	case err != nil:
+		return 0, err
+	case s.PerChannel > (Unlimited-1)/channels:
+		return 0, invalid.Field("pool.Sizing.PerChannel", s.PerChannel, perChannelRange)
 	}
 	exclusive := channels * s.PerChannel
 	return exclusive + min(s.Floating, Unlimited-exclusive), nil

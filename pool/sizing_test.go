@@ -51,9 +51,9 @@ func TestInvalidSizing(t *testing.T) {
 	}{
 		"the number of channels is 0, want 1 to 16777215":        {pool.DefaultSizing(), 0},
 		"the number of channels is 16777216, want 1 to 16777215": {pool.DefaultSizing(), 1 << 24},
-		"pool.Sizing.PerChannel is -1" + perChannel:              {pool.Sizing{PerChannel: -1}, 1},
-		"pool.Sizing.PerChannel is 65536" + perChannel:           {pool.Sizing{PerChannel: 1 << 16}, 1 << 16},
-		"pool.Sizing.Floating is -1, want 0 or more":             {pool.Sizing{Floating: -1}, 1},
+		"pool.Sizing.PerChannel is -1" + perChannel:              {pool.Sizing{PerChannel: -1, RequiredMax: 1}, 1},
+		"pool.Sizing.PerChannel is 65536" + perChannel:           {pool.Sizing{PerChannel: 1 << 16, RequiredMax: 1}, 1 << 16},
+		"pool.Sizing.Floating is -1, want 0 or more":             {pool.Sizing{Floating: -1, RequiredMax: 1}, 1},
 		"pool.Sizing.RequiredMax is 0, want 1 or more":           {pool.Sizing{}, 1},
 	} {
 		_, err := c.sizing.Gate(c.channels)

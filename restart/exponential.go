@@ -50,14 +50,14 @@ func (s Exponential) Validate() error {
 		pastMax = invalid.Field("Exponential.Initial", s.Initial, fmt.Sprintf("at most the maximum, %v", s.Max))
 	}
 	return errors.Join(
-		check(s.Initial > 0, "Exponential.Initial", s.Initial, "more than 0"),
-		check(s.Max > 0, "Exponential.Max", s.Max, "more than 0"),
+		invalid.Unless(s.Initial > 0, "Exponential.Initial", s.Initial, "more than 0"),
+		invalid.Unless(s.Max > 0, "Exponential.Max", s.Max, "more than 0"),
 		pastMax,
 		// Written so that NaN fails.
-		check(s.Multiplier > 1, "Exponential.Multiplier", s.Multiplier, "more than 1"),
-		check(s.Jitter >= 0 && s.Jitter <= 1, "Exponential.Jitter", s.Jitter, "0 to 1"),
-		check(s.ResetAfter > 0, "Exponential.ResetAfter", s.ResetAfter, "more than 0"),
-		check(s.Attempts >= 1, "Exponential.Attempts", s.Attempts, "1 or more"),
+		invalid.Unless(s.Multiplier > 1, "Exponential.Multiplier", s.Multiplier, "more than 1"),
+		invalid.Unless(s.Jitter >= 0 && s.Jitter <= 1, "Exponential.Jitter", s.Jitter, "0 to 1"),
+		invalid.Unless(s.ResetAfter > 0, "Exponential.ResetAfter", s.ResetAfter, "more than 0"),
+		invalid.Unless(s.Attempts >= 1, "Exponential.Attempts", s.Attempts, "1 or more"),
 	)
 }
 

@@ -3,6 +3,8 @@ package restart
 import (
 	"errors"
 	"time"
+
+	"github.com/headrace/headrace/internal/invalid"
 )
 
 // FixedDelay restarts a limited number of times, always after the same delay.
@@ -22,8 +24,8 @@ func DefaultFixedDelay() FixedDelay {
 // Validate implements [Strategy].
 func (s FixedDelay) Validate() error {
 	return errors.Join(
-		check(s.Attempts >= 0, "FixedDelay.Attempts", s.Attempts, "0 or more"),
-		check(s.Delay >= 0, "FixedDelay.Delay", s.Delay, "0 or more"),
+		invalid.Unless(s.Attempts >= 0, "FixedDelay.Attempts", s.Attempts, "0 or more"),
+		invalid.Unless(s.Delay >= 0, "FixedDelay.Delay", s.Delay, "0 or more"),
 	)
 }
 

@@ -3,6 +3,8 @@ package restart
 import (
 	"errors"
 	"time"
+
+	"github.com/headrace/headrace/internal/invalid"
 )
 
 // FailureRate restarts after a fixed delay until failures come too often.
@@ -27,9 +29,9 @@ func DefaultFailureRate() FailureRate {
 // Validate implements [Strategy].
 func (s FailureRate) Validate() error {
 	return errors.Join(
-		check(s.MaxFailures >= 1, "FailureRate.MaxFailures", s.MaxFailures, "1 or more"),
-		check(s.Interval > 0, "FailureRate.Interval", s.Interval, "more than 0"),
-		check(s.Delay >= 0, "FailureRate.Delay", s.Delay, "0 or more"),
+		invalid.Unless(s.MaxFailures >= 1, "FailureRate.MaxFailures", s.MaxFailures, "1 or more"),
+		invalid.Unless(s.Interval > 0, "FailureRate.Interval", s.Interval, "more than 0"),
+		invalid.Unless(s.Delay >= 0, "FailureRate.Delay", s.Delay, "0 or more"),
 	)
 }
 

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"math"
 	"time"
-
-	"github.com/headrace/headrace/internal/invalid"
 )
 
 // Unlimited lifts a limit on attempts or failures, as does any larger number.
@@ -70,14 +68,6 @@ func validate(strategy Strategy) error {
 		return errors.New("the strategy is nil, want one such as restart.None{}")
 	}
 	return strategy.Validate()
-}
-
-// check refuses a field unless ok. It is generic so that a valid value is not boxed.
-func check[T any](ok bool, field string, value T, want string) error {
-	if ok {
-		return nil
-	}
-	return invalid.Field(field, value, want)
 }
 
 // count is a number of failures. It is 64 bits wide so that it never wraps.

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"errors"
 	"time"
 
 	"github.com/headrace/headrace/internal/invalid"
@@ -26,12 +27,10 @@ type Config struct {
 // DefaultConfig returns a timeout of 15 s and a limit of 65,536 channels.
 func DefaultConfig() Config { return Config{Timeout: 15 * time.Second, MaxChannels: 1 << 16} }
 
-func (c Config) validate() error {
-	switch {
-	case c.Timeout < minTimeout || c.Timeout > maxTimeout:
-		return invalid.Field("remote.Config.Timeout", c.Timeout, "100ms to 24h")
-	case c.MaxChannels < 0 || c.MaxChannels > maxChannelsLimit:
-		return invalid.Field("remote.Config.MaxChannels", c.MaxChannels, "0 to 16777216")
-	}
-	return nil
+// Validate reports every setting that is out of range.
+func (c Config) Validate() error {
+	return errors.Join(
+		invalid.Unless(c.Timeout >= minTimeout && c.Timeout <= maxTimeout, "remote.Config.Timeout", c.Timeout, "100ms to 24h"),
+		invalid.Unless(c.MaxChannels >= 0 && c.MaxChannels <= maxChannelsLimit, "remote.Config.MaxChannels", c.MaxChannels, "0 to 16777216"),
+	)
 }

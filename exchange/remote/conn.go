@@ -61,7 +61,7 @@ func Open(ctx context.Context, conn net.Conn, budget *pool.Global, config Config
 		wake: make(chan struct{}, 1), done: make(chan struct{}),
 		offers: map[Name]*pairing{}, sending: map[uint32]*outgoing{}, receiving: map[uint32]*incoming{},
 	}
-	err := config.validate()
+	err := config.Validate()
 	if err == nil {
 		c.peer, err = handshake(ctx, conn, c.segmentSize, config)
 	}

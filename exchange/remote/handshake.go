@@ -72,7 +72,7 @@ func handshake(ctx context.Context, conn net.Conn, segmentSize int, config Confi
 	case theirs.SegmentSize != ours.SegmentSize:
 		err = fmt.Errorf("segment size is %d here and %d at the peer", ours.SegmentSize, theirs.SegmentSize)
 	default:
-		if err = theirs.config().validate(); err != nil {
+		if err = theirs.config().Validate(); err != nil {
 			err = errors.New("the peer's " + err.Error())
 		}
 	}

@@ -42,21 +42,16 @@ func DefaultConfig() Config {
 	}
 }
 
-func (c Config) validate() error {
-	var errs []error
-	if c.Strategy == nil {
-		errs = append(errs, invalid.Field("Config.Strategy", nil, "one such as restart.None{}"))
-	} else {
-		errs = append(errs, c.Strategy.Validate())
+// Validate reports every setting that is out of range.
+func (c Config) Validate() error {
+	strategy := invalid.Unless(c.Strategy != nil, "supervisor.Config.Strategy", c.Strategy, "one such as restart.None{}")
+	if c.Strategy != nil {
+		strategy = c.Strategy.Validate()
 	}
-	if c.Planner == nil {
-		errs = append(errs, invalid.Field("Config.Planner", nil, "one such as failover.Regional{}"))
-	}
-	if c.Grace <= 0 {
-		errs = append(errs, invalid.Field("Config.Grace", c.Grace, "more than 0"))
-	}
-	if c.CauseWait < 0 {
-		errs = append(errs, invalid.Field("Config.CauseWait", c.CauseWait, "0 or more"))
-	}
-	return errors.Join(errs...)
+	return errors.Join(
+		strategy,
+		invalid.Unless(c.Planner != nil, "supervisor.Config.Planner", c.Planner, "one such as failover.Regional{}"),
+		invalid.Unless(c.Grace > 0, "supervisor.Config.Grace", c.Grace, "more than 0"),
+		invalid.Unless(c.CauseWait >= 0, "supervisor.Config.CauseWait", c.CauseWait, "0 or more"),
+	)
 }

@@ -26,8 +26,8 @@ func New(graph *failover.Graph, setUp SetUp, config Config) (*Job, error) {
 	if setUp == nil {
 		return nil, errors.New("supervisor: the set-up function is nil")
 	}
-	if err := config.validate(); err != nil {
-		return nil, fmt.Errorf("supervisor: %w", err)
+	if err := config.Validate(); err != nil {
+		return nil, err
 	}
 	return &Job{loop: newLoop(graph, setUp, config)}, nil
 }

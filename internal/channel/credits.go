@@ -30,11 +30,7 @@ type Credits struct {
 }
 
 // NewCredits reserves the buffers of a gate with the given number of inlets.
-func NewCredits(budget *pool.Global, sizing pool.Sizing, inlets int) (*Credits, error) {
-	share, err := sizing.Gate(inlets)
-	if err != nil {
-		return nil, err
-	}
+func NewCredits(budget *pool.Global, share pool.GateShare, inlets int) (_ *Credits, err error) {
 	c := &Credits{share: share}
 	// One admission for both pools gives a shortage its true figures.
 	if c.floating, err = budget.NewLocal(pool.LocalConfig{Share: share.Share, Notify: c.budgetChanged}); err != nil {

@@ -22,3 +22,12 @@ func (e *FieldError) Permanent() bool { return true }
 func Field(field string, value any, want string) error {
 	return &FieldError{Field: field, Value: value, Want: want}
 }
+
+// Unless returns nil if ok, and otherwise what Field does. A Validate method
+// joins one call for each rule. It is generic so that a valid value is not boxed.
+func Unless[T any](ok bool, field string, value T, want string) error {
+	if ok {
+		return nil
+	}
+	return Field(field, value, want)
+}
