@@ -152,3 +152,17 @@ func TestNilPointerAsAnErrorIsAFailure(t *testing.T) {
 		})
 	}
 }
+
+func TestLossInsideASymptomIsARootCause(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script) {
+		s.pair(3, 1, failover.Blocking)
+		s.Operator("c", 1)
+		s.Connect("b", "c", failover.Pointwise, failover.Pipelined)
+		s.does["b0#1"] = work(sec, brokenChannel{lost(0, 0)})
+		s.does["c0#1"] = linger(100*ms, brokenChannel{lost(0, 2)})
+		require.NoError(t, s.run())
+		s.started("a0 a2", 0, 12*sec) // with no wait for a better cause
+		s.started("a1", 0)
+		assert.Equal(t, 1, s.restarts())
+	})
+}

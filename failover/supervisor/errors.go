@@ -53,24 +53,8 @@ func (l *loop) stepError(a *attempt, step string, err error) *AttemptError {
 
 func stepName(step string, r failover.Region) string { return fmt.Sprintf("%s of region %d", step, r) }
 
-// LostError is how a task or a set-up says that a partition can no longer be
-// read, so that its producer runs again. Join several with [errors.Join] to have
-// one restart recover them all.
-type LostError struct {
-	Partition failover.Partition
-	// Err is why, and may be nil.
-	Err error
-}
-
-func (e *LostError) Error() string {
-	lost := fmt.Sprintf("the partition of producer %d on edge %d is lost", e.Partition.Producer, e.Partition.Edge)
-	if e.Err == nil {
-		return lost
-	}
-	return lost + ": " + e.Err.Error()
-}
-
-func (e *LostError) Unwrap() error { return e.Err }
+// LostError is how a task or a set-up says that a partition can no longer be read.
+type LostError = failover.LostError
 
 // lostIn returns the partition of every LostError in err's tree, where
 // errors.As would find only the first.
@@ -114,7 +98,9 @@ func abridge(names []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 }
 
+// isSecondary is false for an error that reports a lost partition: no other task
+// will come with a better cause.
 func isSecondary(err error) bool {
 	var marked interface{ Secondary() bool }
-	return errors.As(err, &marked) && marked.Secondary()
+	return errors.As(err, &marked) && marked.Secondary() && lostIn(err) == nil
 }
