@@ -74,6 +74,7 @@ func BenchmarkRestartDecision(b *testing.B) {
 
 // One op is one whole retry loop, with no delay between its attempts.
 func BenchmarkRestartRun(b *testing.B) {
+	discardLogs(b)
 	errDown := errors.New("down")
 	for _, c := range []struct {
 		name     string

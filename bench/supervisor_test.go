@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
+	"log/slog"
+	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -24,8 +27,19 @@ var (
 
 const supervisorLaneLength = 10
 
+// discardLogs keeps injected failures out of the output. The peers log none.
+func discardLogs(b *testing.B) {
+	logger := slog.Default()
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	b.Cleanup(func() {
+		slog.SetDefault(logger)
+		log.SetOutput(os.Stderr) // which SetDefault redirects, and does not put back
+	})
+}
+
 // supervisorChain is a chain of equally wide operators, which all run task.
 func supervisorChain(b *testing.B, operators, width int, pattern failover.Pattern, exchange failover.Exchange, task supervisor.Task) func() *supervisor.Job {
+	discardLogs(b)
 	graph := failoverBuild(b, failoverChain{operators: operators, width: width, pattern: pattern, exchange: exchange}.builder())
 	tasks := supervisor.Tasks{}
 	for i := range operators {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 )
 
@@ -22,6 +23,7 @@ type Option struct{ onRestart func(Event) }
 
 // OnRestart has [Run] call hook, on the calling goroutine, before each wait for a
 // restart. The failure that ends the run is returned, and not passed to hook.
+// Without a hook, each restart is logged to [slog.Default] as a warning.
 func OnRestart(hook func(Event)) Option { return Option{onRestart: hook} }
 
 type attemptKey struct{}
@@ -66,16 +68,25 @@ func Run(ctx context.Context, strategy Strategy, fn func(context.Context) error,
 		if !decision.Restart {
 			return &GaveUpError{Attempt: attempt, Err: err}
 		}
-		for _, option := range options {
-			if option.onRestart != nil {
-				option.onRestart(Event{Attempt: attempt, Err: err, Delay: decision.Delay})
-			}
-		}
+		announce(ctx, Event{Attempt: attempt, Err: err, Delay: decision.Delay}, options)
 		if decision.Delay > 0 {
 			sleep(ctx, decision.Delay-time.Since(failedAt))
 		}
 	}
 	return stopped(ctx, err)
+}
+
+func announce(ctx context.Context, e Event, options []Option) {
+	told := false
+	for _, option := range options {
+		if option.onRestart != nil {
+			option.onRestart(e)
+			told = true
+		}
+	}
+	if !told {
+		slog.LogAttrs(ctx, slog.LevelWarn, "restarting", slog.Int("attempt", e.Attempt), slog.Duration("delay", e.Delay), slog.Any("error", e.Err))
+	}
 }
 
 func sleep(ctx context.Context, delay time.Duration) {

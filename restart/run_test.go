@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/headrace/headrace/internal/logtest"
 	"github.com/headrace/headrace/pool"
 	"github.com/headrace/headrace/restart"
 )
@@ -195,4 +196,12 @@ func TestRefusedSettingIsNotRetried(t *testing.T) {
 func TestShortageIsPermanentOnlyPastTheWholeBudget(t *testing.T) {
 	require.True(t, restart.IsPermanent(&pool.ShortageError{Needed: 17, Free: 16, Total: 16}))
 	require.False(t, restart.IsPermanent(&pool.ShortageError{Needed: 16, Free: 3, Total: 16}))
+}
+
+func TestRunLogsOnlyWithoutAHook(t *testing.T) {
+	out, once := logtest.Capture(t), restart.FixedDelay{Attempts: 1}
+	require.Error(t, restart.Run(t.Context(), once, fail, restart.OnRestart(func(restart.Event) {})))
+	require.Empty(t, out.String())
+	require.Error(t, restart.Run(t.Context(), once, fail))
+	require.Equal(t, "level=WARN msg=restarting attempt=1 delay=0s error=broken\n", out.String())
 }

@@ -1,6 +1,7 @@
 package restart_test
 
 import (
+	"log/slog"
 	"math"
 	"testing"
 	"time"
@@ -12,7 +13,10 @@ import (
 	"github.com/headrace/headrace/restart"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	goleak.VerifyTestMain(m)
+}
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 

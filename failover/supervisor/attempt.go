@@ -29,6 +29,8 @@ type attempt struct {
 	cause    error         // why the loop cancelled the attempt, if it has
 	symptom  *AttemptError // a secondary error that waits for its root cause
 	timer    *time.Timer   // of the wait for a root cause, or of the grace period
+	provoked bool          // its failure came from a neighbour's going away
+	lapses   []lapse
 	awaited  []*pendingRestart
 	awaiting map[*link][]chan struct{}
 }
@@ -56,6 +58,8 @@ func (a *attempt) call(fn func(context.Context) error, done func(error)) {
 	})
 }
 
+func (a *attempt) isCancelled() bool { return a.ctx.Err() != nil }
+
 func (a *attempt) run() {
 	var tasks []startable
 	a.busy.Store(1)
@@ -63,7 +67,7 @@ func (a *attempt) run() {
 		tasks, err = a.prepare(ctx)
 		return err
 	}, func(err error) {
-		start := err == nil && a.ctx.Err() == nil
+		start := err == nil && !a.isCancelled()
 		a.loop.inbox.post(func() { a.loop.setUpReturned(a, start, err) })
 		if start {
 			a.busy.Add(int32(len(tasks)))
@@ -99,6 +103,7 @@ func (a *attempt) prepare(ctx context.Context) ([]startable, error) {
 }
 
 func (a *attempt) runTask(t *startable) {
+	var mistake string
 	a.call(func(ctx context.Context) error {
 		if !a.loop.inputs.tasks[t.task].streams {
 			if err := a.awaitInputs(ctx, t.task); err != nil {
@@ -107,12 +112,20 @@ func (a *attempt) runTask(t *startable) {
 		}
 		// The ends of a task that failed or was cancelled stay open: to a pipe,
 		// Close would pass a cut stream off as a whole one.
-		if err := t.run(ctx, t.Attempt); err != nil || ctx.Err() != nil {
+		if err := t.run(ctx, t.Attempt); err != nil {
 			return err
+		}
+		cancelled := a.isCancelled()
+		if mistake = a.mistakeOf(t.task, cancelled); cancelled {
+			return nil
 		}
 		return a.closeEnds(t.task)
 	}, func(err error) {
-		a.loop.inbox.post(func() { a.loop.taskReturned(a, t.task, err) })
+		mistake, cutOff := mistake, err != nil && !a.isCancelled() && a.isCutOff(t.task)
+		if cutOff {
+			a.noteDroppedEnds()
+		}
+		a.loop.inbox.post(func() { a.loop.taskReturned(a, t.task, err, mistake, cutOff) })
 		a.leave()
 	})
 }

@@ -26,8 +26,9 @@ type Config struct {
 	// Nothing is cancelled meanwhile, because the errors that cancellation
 	// provokes could be taken for that cause.
 	CauseWait time.Duration
-	// OnEvent, if not nil, is called with one event at a time on the goroutine
-	// of [Job.Run]. Recovery waits for it. It may call the job's other methods.
+	// OnEvent is called with one event at a time on the goroutine of [Job.Run].
+	// Recovery waits for it. It may call the job's other methods. If it is nil,
+	// failures and restarts are logged to [slog.Default].
 	OnEvent func(Event)
 }
 

@@ -21,9 +21,10 @@ type AttemptError struct {
 	// Err is what was returned, or a [*restart.PanicError].
 	Err error
 
-	graph *failover.Graph
-	task  failover.Task // for a step, the region's first
-	step  string
+	graph  *failover.Graph
+	task   failover.Task // for a step, the region's first
+	step   string
+	cutOff bool // a neighbour had gone away
 }
 
 func (e *AttemptError) Error() string {

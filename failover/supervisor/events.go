@@ -10,7 +10,17 @@ import (
 
 // Event is what [Config.OnEvent] is told: a [RegionStarted], [RegionFinished],
 // [Failed], [PartitionLost], [RestartPlanned] or [RegionStuck].
-type Event interface{ log(*slog.Logger) }
+type Event interface {
+	log(*slog.Logger)
+	isTrouble() bool // and so is logged when there is no hook
+}
+
+func (RegionStarted) isTrouble() bool  { return false }
+func (RegionFinished) isTrouble() bool { return false }
+func (Failed) isTrouble() bool         { return true }
+func (PartitionLost) isTrouble() bool  { return true }
+func (RestartPlanned) isTrouble() bool { return true }
+func (RegionStuck) isTrouble() bool    { return true }
 
 // RegionStarted says that an attempt of a region is about to be set up.
 type RegionStarted struct {

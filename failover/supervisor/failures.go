@@ -33,6 +33,12 @@ func (l *loop) tearDownFailed(a *attempt, cause error) {
 
 func (l *loop) failRegion(a *attempt, err *AttemptError) {
 	region := &l.regions[a.Region]
+	a.provoked = err.cutOff && lostIn(err) == nil
+	if repeated := l.repeatedLapse(a); repeated != nil {
+		err = repeated
+	} else if a.provoked && len(a.lapses) > 0 {
+		err.Err = fmt.Errorf("%w (%s returned nil %s)", err.Err, l.graph.Name(a.lapses[0].task), a.lapses[0].mistake)
+	}
 	charged := &l.budget
 	if l.config.BudgetPerRegion {
 		if region.budget == nil {

@@ -36,6 +36,7 @@ func New(graph *failover.Graph, setUp SetUp, config Config) (*Job, error) {
 //   - nil, when every region has finished;
 //   - a [*restart.GaveUpError] that wraps the root cause, if the strategy refuses a restart;
 //   - an error that wraps the failure, if that is marked [restart.Permanent];
+//   - a permanent error that names a task which keeps returning nil in mid-stream: see [Wire];
 //   - an error that wraps ctx's error and cause, if ctx ends;
 //   - a [*StuckError], if something outlasts [Config.Grace].
 //

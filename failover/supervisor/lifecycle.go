@@ -48,10 +48,20 @@ func (l *loop) setUpReturned(a *attempt, tasksStarted bool, err error) {
 	}
 }
 
-func (l *loop) taskReturned(a *attempt, t failover.Task, err error) {
+func (l *loop) taskReturned(a *attempt, t failover.Task, err error, mistake string, cutOff bool) {
 	l.running[t] = false
+	if mistake != "" {
+		a.lapses = append(a.lapses, lapse{t, mistake})
+		if a.cause != nil {
+			if repeated := l.repeatedLapse(a); repeated != nil {
+				l.lateFailure(a, repeated)
+			}
+		}
+	}
 	if err != nil {
-		l.attemptFailed(a, l.taskError(a, t, err))
+		failure := l.taskError(a, t, err)
+		failure.cutOff = cutOff
+		l.attemptFailed(a, failure)
 	} else if a.cause == nil {
 		l.inputs.setProgress(t, done)
 	}

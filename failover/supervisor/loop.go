@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/headrace/headrace/failover"
@@ -46,6 +47,7 @@ type region struct {
 	attempt  *attempt // nil once it is over and its outcome known
 	budget   *budget  // of its own, from its first failure
 	lost     []failover.Partition
+	lapsedIn map[string]int // by operator, the last attempt that a lapse failed
 
 	owner      *pendingRestart // the latest one that includes the region
 	due        time.Time       // the end of the back-off for its own last failure
@@ -170,5 +172,7 @@ func (l *loop) stopTimer(timer *time.Timer) {
 func emit[E Event](l *loop, event E) {
 	if l.config.OnEvent != nil {
 		l.config.OnEvent(event)
+	} else if event.isTrouble() {
+		event.log(slog.Default())
 	}
 }

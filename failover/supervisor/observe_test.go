@@ -12,6 +12,7 @@ import (
 
 	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/failover/supervisor"
+	"github.com/headrace/headrace/internal/logtest"
 )
 
 func TestStatsWhileTheJobRuns(t *testing.T) {
@@ -45,16 +46,8 @@ func TestHookMayCallTheJob(t *testing.T) {
 
 func TestLog(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script) {
-		var out strings.Builder
-		s.config.OnEvent = supervisor.Log(slog.New(slog.NewTextHandler(&out, &slog.HandlerOptions{
-			Level: slog.LevelDebug,
-			ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
-				if a.Key == slog.TimeKey {
-					return slog.Attr{}
-				}
-				return a
-			},
-		})))
+		out := logtest.Capture(t)
+		s.config.OnEvent = supervisor.Log(slog.Default())
 		s.pair(1, 1, failover.Blocking)
 		s.does["b0#1"] = work(sec, lost(0, 0))
 		s.does["a0#2"] = ignore(100*sec, nil)
@@ -78,4 +71,22 @@ level=ERROR msg="region ignores cancellation" region=0 attempt=2 running=a[0]
 `, "\n"), strings.Split(out.String(), "\n"))
 		time.Sleep(100 * sec)
 	})
+}
+
+func TestTroubleIsLoggedOnlyWithoutAHook(t *testing.T) {
+	for hooked, want := range map[bool]string{true: "", false: `level=WARN msg=failure error="a[0]: boom" stale=false
+level=INFO msg="restart planned" tasks=1 delay=1s merged=false
+level=DEBUG msg="region restarts" region=0 reason="a[0] failed"
+`} {
+		scripted(t, func(t *testing.T, s *script) {
+			out := logtest.Capture(t)
+			if !hooked {
+				s.config.OnEvent = nil
+			}
+			s.Operator("a", 1)
+			s.does["a0#1"] = work(sec, errBoom)
+			require.NoError(t, s.run())
+			assert.Equal(t, want, out.String())
+		})
+	}
 }

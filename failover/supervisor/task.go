@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 
+	"go.uber.org/atomic"
+
 	"github.com/headrace/headrace/failover"
 )
 
@@ -30,7 +32,8 @@ type RegionAttempt struct {
 	// Number counts the region's attempts, from 1.
 	Number int
 
-	graph *failover.Graph
+	graph        *failover.Graph
+	droppedNoted atomic.Bool
 
 	mu       sync.Mutex
 	deferred []func() error

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 
+	"go.uber.org/atomic"
+
 	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/restart"
 )
@@ -18,6 +20,10 @@ import (
 //
 // Each end is closed once, even if its task has done so: when that task succeeds,
 // so that no neighbour waits for it in vain, or else in the tear-down.
+//
+// An end may have a method Ended() error, as those of package exchange do, which
+// returns nil while its stream is open and io.EOF once that has ended well. A task
+// that returns nil sooner, and so fails a neighbour, in two attempts running ends the job.
 func Wire[W, R io.Closer](
 	region *RegionAttempt, edge failover.Edge, connect func(producers, consumers int) ([]W, []R, error),
 ) (writers map[int]W, readers map[int]R, err error) {
@@ -31,8 +37,8 @@ func Wire[W, R io.Closer](
 		if err != nil {
 			return nil, nil, fmt.Errorf("wiring edge %d: %w", edge, err)
 		}
-		adopt(region, writers, link.Producers, w)
-		adopt(region, readers, link.Consumers, r)
+		adopt(region, writers, link.Producers, w, true)
+		adopt(region, readers, link.Consumers, r, false)
 		if len(w) != link.Producers.Len || len(r) != link.Consumers.Len {
 			return nil, nil, restart.Permanent(fmt.Errorf("wiring edge %d: got %d writers and %d readers, want %d and %d",
 				edge, len(w), len(r), link.Producers.Len, link.Consumers.Len))
@@ -41,17 +47,19 @@ func Wire[W, R io.Closer](
 	return writers, readers, nil
 }
 
-func adopt[C io.Closer](region *RegionAttempt, byIndex map[int]C, tasks failover.Span, ends []C) {
+func adopt[C io.Closer](region *RegionAttempt, byIndex map[int]C, tasks failover.Span, ends []C, writes bool) {
 	for i, end := range ends {
 		byIndex[tasks.Index+i] = end
-		region.addEnd(tasks.First+failover.Task(i), &wiredEnd{closer: end})
+		region.addEnd(tasks.First+failover.Task(i), &wiredEnd{closer: end, writes: writes})
 	}
 }
 
 // A wiredEnd is closed by its task's goroutine or, after that, by the tear-down.
 type wiredEnd struct {
-	closer io.Closer
-	closed bool
+	closer  io.Closer
+	writes  bool
+	closed  bool
+	dropped atomic.Bool // its task closed it in mid-stream, uncancelled
 }
 
 func (e *wiredEnd) close() error {
@@ -74,10 +82,7 @@ func (r *RegionAttempt) addEnd(t failover.Task, end *wiredEnd) {
 
 // closeEnds stops at an error, which fails the task, and leaves the rest to the tear-down.
 func (r *RegionAttempt) closeEnds(t failover.Task) error {
-	r.mu.Lock()
-	ends := r.ends[t]
-	r.mu.Unlock()
-	for _, end := range ends {
+	for _, end := range r.endsOf(t) {
 		if err := end.close(); err != nil {
 			return fmt.Errorf("closing a wired end: %w", err)
 		}
