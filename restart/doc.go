@@ -8,6 +8,8 @@
 //
 //	err := restart.Run(ctx, restart.DefaultExponential(), consume)
 //
+// A [Group] does the same for many functions, which start and stop by key.
+//
 // To drive a strategy from a loop of your own, use [Merge], [Call] and
 // [IsPermanent]. [NewBackOff] and [DelayFunc] fit a strategy into the retry
 // loops of other libraries.

@@ -57,3 +57,24 @@ func ExampleDelayFunc() {
 	fmt.Println(delay(1), delay(2), delay(3), delay(10_000))
 	// Output: 1s 1.5s 2.25s 1m0s
 }
+
+// One partition's consumer gives up, and the other goes on until it is revoked.
+func ExampleGroup() {
+	config := restart.DefaultGroupConfig[int]()
+	config.OnGiveUp = func(partition int, err error) { fmt.Println("partition", partition, "gave up:", err) }
+	group, err := restart.NewGroup(context.Background(), config)
+	if err != nil {
+		panic(err)
+	}
+	_ = group.Start(0, func(context.Context) error { return restart.Permanent(errors.New("offset out of range")) })
+	_ = group.Start(1, func(ctx context.Context) error {
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	fmt.Println("partition 1 stopped:", group.Stop(context.Background(), 1))
+	fmt.Println(group.Wait())
+	// Unordered output:
+	// partition 0 gave up: offset out of range
+	// partition 1 stopped: <nil>
+	// key 0: offset out of range
+}

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// An Event describes a restart that [Run] is about to wait for.
+// An Event describes a restart that [Run] or a [Group] is about to wait for.
 type Event struct {
 	// Attempt is the number of the attempt that failed. The first is 1.
 	Attempt int
@@ -16,6 +16,10 @@ type Event struct {
 	Err error
 	// Delay is the wait before the next attempt.
 	Delay time.Duration
+}
+
+func (e Event) log(ctx context.Context, to *slog.Logger) {
+	to.LogAttrs(ctx, slog.LevelWarn, "restarting", slog.Int("attempt", e.Attempt), slog.Duration("delay", e.Delay), slog.Any("error", e.Err))
 }
 
 // An Option changes how [Run] works.
@@ -28,8 +32,8 @@ func OnRestart(hook func(Event)) Option { return Option{onRestart: hook} }
 
 type attemptKey struct{}
 
-// Attempt returns the number of the attempt of [Run] that ctx belongs to,
-// starting at 1. For any other context it returns 0.
+// Attempt returns the number of the attempt of [Run] or of a [Group] that ctx
+// belongs to, starting at 1. For any other context it returns 0.
 func Attempt(ctx context.Context) int {
 	attempt, _ := ctx.Value(attemptKey{}).(int)
 	return attempt
@@ -48,14 +52,21 @@ func Run(ctx context.Context, strategy Strategy, fn func(context.Context) error,
 	if err := validate(strategy); err != nil {
 		return fmt.Errorf("restart: %w", err)
 	}
-	var (
-		failures sequence
-		err      error
-	)
+	interrupted, err := retry(ctx, strategy, fn, func(e Event) { announce(ctx, e, options) })
+	if interrupted {
+		return stopped(ctx, err)
+	}
+	return err
+}
+
+// retry is the loop of Run and of each key of a Group. If the end of ctx
+// interrupts it, err is the last failure, if there was one.
+func retry(ctx context.Context, strategy Strategy, fn func(context.Context) error, onRestart func(Event)) (interrupted bool, err error) {
+	var failures sequence
 	for attempt := 1; ctx.Err() == nil; attempt++ {
 		err = Call(context.WithValue(ctx, attemptKey{}, attempt), fn)
 		if err == nil || IsPermanent(err) {
-			return err
+			return false, err
 		}
 		if ctx.Err() != nil {
 			break
@@ -66,14 +77,14 @@ func Run(ctx context.Context, strategy Strategy, fn func(context.Context) error,
 		failedAt := time.Now()
 		decision := failures.fail(failedAt)
 		if !decision.Restart {
-			return &GaveUpError{Attempt: attempt, Err: err}
+			return false, &GaveUpError{Attempt: attempt, Err: err}
 		}
-		announce(ctx, Event{Attempt: attempt, Err: err, Delay: decision.Delay}, options)
+		onRestart(Event{Attempt: attempt, Err: err, Delay: decision.Delay})
 		if decision.Delay > 0 {
 			sleep(ctx, decision.Delay-time.Since(failedAt))
 		}
 	}
-	return stopped(ctx, err)
+	return true, err
 }
 
 func announce(ctx context.Context, e Event, options []Option) {
@@ -85,7 +96,7 @@ func announce(ctx context.Context, e Event, options []Option) {
 		}
 	}
 	if !told {
-		slog.LogAttrs(ctx, slog.LevelWarn, "restarting", slog.Int("attempt", e.Attempt), slog.Duration("delay", e.Delay), slog.Any("error", e.Err))
+		e.log(ctx, slog.Default())
 	}
 }
 
