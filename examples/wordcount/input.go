@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -11,6 +12,9 @@ import (
 	"slices"
 	"strings"
 	"testing/iotest"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/headrace/headrace/restart"
 )
@@ -31,13 +35,18 @@ func (in input) open(attempt int, fail bool) (io.ReadCloser, error) {
 		return nil, restart.Permanent(fmt.Errorf("%s cannot be read again", in.name))
 	}
 	r, err := in.reader()
-	if err != nil || !fail {
-		return r, restart.Permanent(err) // a restart would not bring a file back
+	if err != nil {
+		return nil, restart.Permanent(err) // a restart would not bring a file back
+	}
+	// A byte-order mark says how to decode the text. Without one, the bytes stay as they are.
+	var text io.Reader = transform.NewReader(bufio.NewReaderSize(r, readSize), unicode.BOMOverride(transform.Nop))
+	if fail {
+		text = io.MultiReader(io.LimitReader(text, 1<<20), iotest.ErrReader(errors.New("simulated failure")))
 	}
 	return struct {
 		io.Reader
 		io.Closer
-	}{io.MultiReader(io.LimitReader(r, 1<<20), iotest.ErrReader(errors.New("simulated failure"))), r}, nil
+	}{text, r}, nil
 }
 
 // findInputs lists what paths name. Inside a folder it takes the regular files, and follows no link.

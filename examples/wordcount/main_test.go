@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/headrace/headrace/restart"
 )
@@ -92,6 +94,25 @@ func TestStandardInput(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, strings.Join(model(text), ""), out)
 			require.Contains(t, status, fail+" restarts")
+		}
+	}
+}
+
+func TestByteOrderMarkIsNoPartOfTheText(t *testing.T) {
+	// The text is long enough for a character to straddle two reads.
+	text := strings.Repeat("größe \U0001d11e\r\ngröße ", 5000)
+	for name, saveAs := range map[string]encoding.Encoding{
+		"UTF-8":    unicode.UTF8BOM,
+		"UTF-16LE": unicode.UTF16(unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16BE": unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
+	} {
+		saved, err := saveAs.NewEncoder().String(text)
+		require.NoError(t, err)
+		path := write(t, filepath.Join(t.TempDir(), "file"), saved)
+		for _, fail := range []string{"0", "1"} {
+			out, _, err := wordcount(t, iotest.HalfReader(strings.NewReader(saved)), "-fail", fail, path, "-", path)
+			require.NoError(t, err)
+			require.Equal(t, "30000\tgröße\n15000\t\U0001d11e\n", out, name)
 		}
 	}
 }
