@@ -8,7 +8,7 @@
 //
 // [Load] takes any number of sources, each a [File], a [Reader] or a [Map], and
 // lays the later ones over the earlier. It reports every mistake at once, with
-// its key and line. Keys of other programs are skipped, but one that looks like
+// its key and line. An unknown key is listed as skipped, but one that looks like
 // a slip for one of ours is a mistake: no default quietly takes its place.
 //
 // The keys are listed in docs/configuration.md.

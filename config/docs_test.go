@@ -28,13 +28,12 @@ func TestDocsListEveryKeyWithItsDefault(t *testing.T) {
 	defaults, renamed := map[string]string{}, map[string]string{}
 	for _, o := range defaultValues().options() {
 		defaults[o.key] = o.get()
-		if o.deprecated != "" {
-			renamed[o.deprecated] = o.key
+		if o.optional {
+			defaults[o.key] = "unset"
 		}
-	}
-	for _, key := range []string{keyCheckpoints, keyTotal} {
-		require.Equal(t, "0", defaults[key])
-		defaults[key] = "unset"
+		for _, old := range o.deprecated {
+			renamed[old] = o.key
+		}
 	}
 	assert.Equal(t, defaults, firstTwoColumns(current))
 	assert.Equal(t, renamed, firstTwoColumns(deprecated))

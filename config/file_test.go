@@ -31,12 +31,14 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		change(": ", " :   "), change(": ", ":\t"), change("R.", "  R."),
 		change(": ", `: "`, "\n", "\"\n"), change(": ", ": ' ", "\n", " '\n"),
 		change(": fixed-delay", ": Fixed-Delay", "2 s", "2S"), change("2 s", "2\u00a0s"), change("10", "010"),
+		inUTF16(clean), "%YAML 1.2\n---\n" + clean, inUTF16("# note\r\n%YAML 1.2\r\n---\r\n" + clean),
+		clean + "# pasted\u2028R.type: none\u0085\n",
 	} {
 		assert.Equal(t, want, load(t, yamlFile(text)), "%q", text)
 		assert.Equal(t, want, load(t, legacyFile(text)), "%q", text)
 	}
 	for _, text := range []string{
-		inUTF16(clean), change("10", "0xA"), change("10", "0o12"), change("2 s", "|\n  2 s"),
+		change("10", "0xA"), change("10", "0o12"), change("2 s", "|\n  2 s"),
 		`{"restart-strategy": {"type": "fixed-delay", "fixed-delay": {"attempts": 10, "delay": 2000}}}`,
 		"R.fixed-delay.attempts: 1\nrestart-strategy:\n  type: fixed-delay\n  fixed-delay: {attempts: 10, delay: 2 s}",
 	} {
@@ -62,6 +64,12 @@ func TestNoMistakeYieldsDefaults(t *testing.T) {
 		"taskmanager.network.buffer-debloat.enabled: true": "did you mean N.buffer-debloat.enabled?",
 		"fixed-delay.attempts: 3":                          "did you mean R.fixed-delay.attempts?",
 		"M.flink.size.max: 1g":                             "did you mean M.flink.size?",
+		"R.attempts: 3":                                    "unknown key",
+		"R.fixedDelay.maxAttempts: 3":                      "did you mean R.fixed-delay.attempts?",
+		"X.multipliar: 2":                                  "unknown key",
+		"N.buffer-debloat.thresh: 5":                       "unknown key",
+		"M.procexs.size: 2g":                               "did you mean M.process.size?",
+		"M.process: 2g":                                    "as for M.process.size",
 		"flink.R.type: none":                               "R.type counts only at the top level",
 		"execution.checkpointing: 10 s":                    `has a value, want lines of "key: value" under it`,
 		"data.config.yaml: x":                              "holds a whole file",
@@ -84,6 +92,7 @@ func TestNoMistakeYieldsDefaults(t *testing.T) {
 		"a:\n\tb: 1":                                               "f:2: not valid YAML: found character that cannot start any token; indent with spaces, not tabs",
 		"a:\u00a01\nb: 2":                                          "line 1 has a no-break space",
 		"R.type:\u00a0none":                                        "line 1 has a no-break space",
+		"```yaml\na: 1\n```":                                       "f:1: not valid YAML: found character that cannot start any token; remove Markdown's code fences",
 		"a: *nothing":                                              "f:1: not valid YAML",
 	} {
 		assert.Contains(t, refusal(t, yamlFile(text)), want)
@@ -92,10 +101,22 @@ func TestNoMistakeYieldsDefaults(t *testing.T) {
 		"a:\n  b: 1\ntaskmanager:\n  network:\n    x: 1\n  memory:\n    flink.size: 1g": "f:7: M.flink.size: is nested",
 		"\r\n\r\nR.type:":                  `f:3: R.type: want "key: value"`,
 		"execution:\n  runtime-mode=batch": `f:2: runtime-mode: want "key: value"`,
-		inUTF16("R.type: none"):            "save it as UTF-8",
 	} {
 		assert.Contains(t, refusal(t, legacyFile(text)), expand(want))
 	}
+}
+
+func TestWrongEncodingSaysWhatToDo(t *testing.T) {
+	const advice = "not UTF-8 text; save it as UTF-8"
+	assert.Equal(t, "f:2: "+advice, refusal(t, yamlFile("a: 1\r# r\xe9glage\nR.type: none")))
+	for _, file := range []func(string) config.Source{yamlFile, legacyFile} {
+		assert.Equal(t, "f:2: "+advice, refusal(t, file("a: 1\nN.min: 1\xa0gb")))
+		assert.Equal(t, "f:1: "+advice, refusal(t, file("R.type:\xa0none")))
+		assert.Equal(t, "f: "+advice, refusal(t, file(inUTF16("R.type: none")[2:])), "UTF-16 without its mark")
+		assert.Equal(t, "f: "+advice, refusal(t, file("\xff\xfe\x00\x00a\x00\x00\x00")), "UTF-32")
+	}
+	// Flink's legacy reader does not mind such bytes, so we do only in our own keys.
+	assert.Equal(t, []string{"name"}, load(t, legacyFile("name: caf\xe9")).Skipped)
 }
 
 // endless counts what is read of a file that never ends.
@@ -144,6 +165,7 @@ func FuzzLoad(f *testing.F) {
 		"a: &a [1]\nb: *a\n---\n",
 		"M.flink.size: 1.5g\nN.fraction: 1e-1\nN.min: 0\nN.max: 8 MiB",
 		"M.segment-size: '4k' # c\nM.min-segment-size: 0x10\nN.buffers-per-channel: 0",
+		"%YAML 1.2\n---\nM.process.size: 4g\nM.task.heap.size: 1g\nM.managed.fraction: .3\nM.jvm-overhead.max: 1t",
 		"restart-strategy:\n  type: exponentialdelay\nX.max-backoff: 1",
 	} {
 		f.Add(expand(seed))

@@ -1,7 +1,7 @@
 package config
 
 import (
-	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,11 +23,24 @@ const (
 	keySegment      = memoryPrefix + "segment-size"
 	keyMinSegment   = memoryPrefix + "min-segment-size"
 	keyStartSegment = memoryPrefix + "starting-segment-size"
-	keyTotal        = memoryPrefix + "flink.size"
-	keyFraction     = memoryPrefix + "network.fraction"
-	keyMinMemory    = memoryPrefix + "network.min"
-	keyMaxMemory    = memoryPrefix + "network.max"
+	keyFloating     = networkPrefix + "floating-buffers-per-gate"
 	keyRequiredMax  = networkPrefix + "read-buffer.required-per-gate.max"
+
+	keyProcess          = memoryPrefix + "process.size"
+	keyTotal            = memoryPrefix + "flink.size"
+	keyHeap             = memoryPrefix + "task.heap.size"
+	keyOffHeap          = memoryPrefix + "task.off-heap.size"
+	keyFrameworkHeap    = memoryPrefix + "framework.heap.size"
+	keyFrameworkOffHeap = memoryPrefix + "framework.off-heap.size"
+	keyManaged          = memoryPrefix + "managed.size"
+	keyManagedFraction  = memoryPrefix + "managed.fraction"
+	keyMetaspace        = memoryPrefix + "jvm-metaspace.size"
+	keyOverheadFraction = memoryPrefix + "jvm-overhead.fraction"
+	keyMinOverhead      = memoryPrefix + "jvm-overhead.min"
+	keyMaxOverhead      = memoryPrefix + "jvm-overhead.max"
+	keyFraction         = memoryPrefix + "network.fraction"
+	keyMinMemory        = memoryPrefix + "network.min"
+	keyMaxMemory        = memoryPrefix + "network.max"
 )
 
 // The words that keys take.
@@ -53,11 +66,10 @@ type values struct {
 	checkpoints time.Duration
 	mode        string
 
-	pool                        pool.Config
-	exchange                    exchange.Config
-	timedFlush                  bool
-	fraction                    float64
-	total, minMemory, maxMemory int64
+	pool       pool.Config
+	exchange   exchange.Config
+	timedFlush bool
+	memory     layout
 }
 
 func defaultValues() *values {
@@ -71,69 +83,117 @@ func defaultValues() *values {
 		pool:        pool.DefaultConfig(),
 		exchange:    exchange.DefaultConfig(),
 		timedFlush:  true,
-		fraction:    float64(float32(0.1)),
-		minMemory:   pool.DefaultConfig().Memory,
-		maxMemory:   math.MaxInt64,
+		memory:      defaultLayout(),
 	}
 }
 
 // An option is one key.
 type option struct {
-	key, deprecated string
+	key string
+	// deprecated are its older names. Within a source, the first that is there counts.
+	deprecated []string
 	value
-	// field ends the name by which the package that owns the setting refuses it.
+	// field is the name by which a Validate method refuses the setting.
 	field string
+	// related are the keys on which that field's range depends.
+	related []string
+	// optional is true of a key that has no default.
+	optional bool
 }
 
-// options is the table of keys, tied to v's fields.
+func (o option) names() []string { return slices.Concat([]string{o.key}, o.deprecated) }
+
+// options is the table of keys, tied to v's fields. Reading, spelling and
+// printing all follow from it. A new key needs a row here and one in
+// docs/configuration.md. A new package's config also needs a field in values and
+// in Settings, which resolve validates and fills, and Settings.values reads back.
 func (v *values) options() []option {
+	return slices.Concat(v.recoveryOptions(), v.executionOptions(), v.memory.options(), v.bufferOptions(), v.debloatOptions())
+}
+
+func (v *values) recoveryOptions() []option {
 	const (
 		fixed       = restartPrefix + fixedDelay + "."
 		rate        = restartPrefix + failureRate + "."
 		exponential = restartPrefix + exponentialDelay + "."
-		debloat     = networkPrefix + "buffer-debloat."
 	)
+	strategies := choice(&v.strategy, strategyAliases, none, fixedDelay, failureRate, exponentialDelay, fallback)
+	return []option{
+		{key: keyStrategy, value: strategies, deprecated: []string{"restart-strategy"}},
+		{key: fixed + "attempts", value: integer(&v.fixed.Attempts), field: "FixedDelay.Attempts"},
+		{key: fixed + "delay", value: millis(&v.fixed.Delay), field: "FixedDelay.Delay"},
+		{key: rate + "max-failures-per-interval", value: integer(&v.rate.MaxFailures), field: "FailureRate.MaxFailures"},
+		{key: rate + "failure-rate-interval", value: millis(&v.rate.Interval), field: "FailureRate.Interval"},
+		{key: rate + "delay", value: millis(&v.rate.Delay), field: "FailureRate.Delay"},
+		{key: keyInitial, value: millis(&v.exponential.Initial), field: "Exponential.Initial", related: []string{keyMaxBackoff}},
+		{key: keyMaxBackoff, value: millis(&v.exponential.Max), field: "Exponential.Max"},
+		{key: exponential + "backoff-multiplier", value: decimal(&v.exponential.Multiplier, 64), field: "Exponential.Multiplier"},
+		{key: exponential + "jitter-factor", value: decimal(&v.exponential.Jitter, 64), field: "Exponential.Jitter"},
+		{key: exponential + "reset-backoff-threshold", value: millis(&v.exponential.ResetAfter), field: "Exponential.ResetAfter"},
+		{key: exponential + "attempts-before-reset-backoff", value: integer(&v.exponential.Attempts), field: "Exponential.Attempts"},
+		{key: "jobmanager.execution.failover-strategy", value: choice(&v.planner, nil, region, full)},
+	}
+}
+
+func (v *values) executionOptions() []option {
+	return []option{
+		{key: keyCheckpoints, value: checkpointInterval(&v.checkpoints), optional: true},
+		{key: "execution.runtime-mode", value: choice(&v.mode, nil, streaming, batch, automatic)},
+		{key: "execution.buffer-timeout.enabled", value: boolean(&v.timedFlush)},
+		{key: keyFlushTimeout, value: flushTimeout(&v.exchange.FlushTimeout), deprecated: []string{"execution.buffer-timeout"}},
+	}
+}
+
+func (m *layout) options() []option {
+	return []option{
+		{key: keyFraction, value: decimal(&m.network.fraction, 32), deprecated: []string{networkPrefix + "fraction"}},
+		{key: keyMinMemory, value: size(&m.network.min), deprecated: []string{networkPrefix + "min"}},
+		{key: keyMaxMemory, value: size(&m.network.max), deprecated: []string{networkPrefix + "max"}},
+		{key: keyTotal, value: size(&m.total), optional: true},
+		{key: keyProcess, value: size(&m.process), optional: true},
+		{key: keyHeap, value: size(&m.heap), optional: true},
+		{key: keyManaged, value: size(&m.managed), optional: true, deprecated: []string{memoryPrefix + "size"}},
+		{key: keyManagedFraction, value: decimal(&m.managedFraction, 32)},
+		{key: keyOffHeap, value: size(&m.offHeap)},
+		{key: keyFrameworkHeap, value: size(&m.frameworkHeap)},
+		{key: keyFrameworkOffHeap, value: size(&m.frameworkOffHeap)},
+		{key: keyMetaspace, value: size(&m.metaspace)},
+		{key: keyOverheadFraction, value: decimal(&m.overhead.fraction, 32)},
+		{key: keyMinOverhead, value: size(&m.overhead.min)},
+		{key: keyMaxOverhead, value: size(&m.overhead.max)},
+	}
+}
+
+func (v *values) bufferOptions() []option {
 	x := &v.exchange
 	return []option{
-		{keyStrategy, "restart-strategy", choice(&v.strategy, strategyAliases, none, fixedDelay, failureRate, exponentialDelay, fallback), ""},
-		{fixed + "attempts", "", integer(&v.fixed.Attempts), "FixedDelay.Attempts"},
-		{fixed + "delay", "", millis(&v.fixed.Delay), "FixedDelay.Delay"},
-		{rate + "max-failures-per-interval", "", integer(&v.rate.MaxFailures), "FailureRate.MaxFailures"},
-		{rate + "failure-rate-interval", "", millis(&v.rate.Interval), "FailureRate.Interval"},
-		{rate + "delay", "", millis(&v.rate.Delay), "FailureRate.Delay"},
-		{keyInitial, "", millis(&v.exponential.Initial), "Exponential.Initial"},
-		{keyMaxBackoff, "", millis(&v.exponential.Max), "Exponential.Max"},
-		{exponential + "backoff-multiplier", "", decimal(&v.exponential.Multiplier, 64), "Exponential.Multiplier"},
-		{exponential + "jitter-factor", "", decimal(&v.exponential.Jitter, 64), "Exponential.Jitter"},
-		{exponential + "reset-backoff-threshold", "", millis(&v.exponential.ResetAfter), "Exponential.ResetAfter"},
-		{exponential + "attempts-before-reset-backoff", "", integer(&v.exponential.Attempts), "Exponential.Attempts"},
-		{"jobmanager.execution.failover-strategy", "", choice(&v.planner, nil, region, full), ""},
+		{key: keySegment, value: bufferSize(&v.pool.SegmentSize), field: segmentSizeField},
+		{
+			key: networkPrefix + "buffers-request-timeout", value: duration(&v.pool.RequestTimeout), field: "pool.Config.RequestTimeout",
+			deprecated: []string{networkPrefix + "exclusive-buffers-request-timeout-ms"},
+		},
+		{key: networkPrefix + "buffers-per-channel", value: integer(&x.Buffers.PerChannel), field: "pool.Sizing.PerChannel"},
+		{key: keyFloating, value: integer(&x.Buffers.Floating), field: "pool.Sizing.Floating"},
+		{key: keyRequiredMax, value: integer(&x.Buffers.RequiredMax), field: "pool.Sizing.RequiredMax"},
+		{key: networkPrefix + "max-buffers-per-channel", value: integer(&x.MaxBuffersPerChannel), field: "exchange.Config.MaxBuffersPerChannel"},
+		{key: networkPrefix + "max-overdraft-buffers-per-gate", value: integer(&x.Overdraft), field: "exchange.Config.Overdraft"},
+	}
+}
 
-		{keyCheckpoints, "", checkpointInterval(&v.checkpoints), ""},
-		{"execution.runtime-mode", "", choice(&v.mode, nil, streaming, batch, automatic), ""},
-		{"execution.buffer-timeout.enabled", "", boolean(&v.timedFlush), ""},
-		{keyFlushTimeout, "execution.buffer-timeout", flushTimeout(&x.FlushTimeout), ""},
-
-		{keyTotal, "", size(&v.total), ""},
-		{keyFraction, networkPrefix + "fraction", decimal(&v.fraction, 32), ""},
-		{keyMinMemory, networkPrefix + "min", size(&v.minMemory), ""},
-		{keyMaxMemory, networkPrefix + "max", size(&v.maxMemory), ""},
-		{keySegment, "", bufferSize(&v.pool.SegmentSize), "SegmentSize"},
-		{networkPrefix + "buffers-request-timeout", networkPrefix + "exclusive-buffers-request-timeout-ms", duration(&v.pool.RequestTimeout), "RequestTimeout"},
-
-		{networkPrefix + "buffers-per-channel", "", integer(&x.Buffers.PerChannel), "Sizing.PerChannel"},
-		{networkPrefix + "floating-buffers-per-gate", "", integer(&x.Buffers.Floating), "Sizing.Floating"},
-		{keyRequiredMax, "", integer(&x.Buffers.RequiredMax), "Sizing.RequiredMax"},
-		{networkPrefix + "max-buffers-per-channel", "", integer(&x.MaxBuffersPerChannel), "MaxBuffersPerChannel"},
-		{networkPrefix + "max-overdraft-buffers-per-gate", "", integer(&x.Overdraft), "Overdraft"},
-
-		{debloat + "enabled", "", boolean(&x.Debloat.Enabled), ""},
-		{debloat + "target", "", millis(&x.Debloat.Target), "Config.Target"},
-		{debloat + "period", "", millis(&x.Debloat.Period), "Config.Period"},
-		{debloat + "samples", "", integer(&x.Debloat.Samples), "Config.Samples"},
-		{debloat + "threshold-percentages", "", integer(&x.Debloat.ThresholdPercent), ""},
-		{keyMinSegment, "", bufferSize(&x.Debloat.MinBufferSize), "MinBufferSize"},
-		{keyStartSegment, "", bufferSize(&x.Debloat.StartingBufferSize), "StartingBufferSize"},
+func (v *values) debloatOptions() []option {
+	const prefix = networkPrefix + "buffer-debloat."
+	d := &v.exchange.Debloat
+	return []option{
+		{key: prefix + "enabled", value: boolean(&d.Enabled)},
+		{key: prefix + "target", value: millis(&d.Target), field: "debloat.Config.Target"},
+		{key: prefix + "period", value: millis(&d.Period), field: "debloat.Config.Period"},
+		{key: prefix + "samples", value: integer(&d.Samples), field: "debloat.Config.Samples"},
+		{key: prefix + "threshold-percentages", value: integer(&d.ThresholdPercent)},
+		{key: keyMinSegment, value: bufferSize(&d.MinBufferSize), field: "debloat.Config.MinBufferSize"},
+		{
+			key: keyStartSegment, value: bufferSize(&d.StartingBufferSize), field: "debloat.Config.StartingBufferSize",
+			related: []string{keyMinSegment, keySegment},
+		},
 	}
 }
 

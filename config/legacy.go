@@ -4,16 +4,12 @@ import (
 	"errors"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 // readLegacy follows the line rules of flink-conf.yaml. Those pass over what
 // they cannot read, which is an error here if it was meant for us.
 func readLegacy(name, text string) Source {
-	if strings.Contains(text, "\x00") {
-		return unreadable(name, errors.New("not UTF-8 text; save it as UTF-8"))
-	}
-	text = plainLines(text)
-
 	s := Source{name: name}
 	var nesting outline
 	number := 0
@@ -26,6 +22,10 @@ func readLegacy(name, text string) Source {
 		}
 		indent := strings.Index(line, content)
 		prefix := nesting.prefixAt(indent)
+		if !utf8.ValidString(content) && isMeantForUs(leadingKey(content)) {
+			s.fail(number, "", errNotUTF8)
+			continue
+		}
 		key, value, found := cutAtColon(content)
 		if key = strings.TrimSpace(key); found && key != "" {
 			if !isKnown(key) && prefix != "" && isMeantForUs(prefix+key) {
@@ -35,9 +35,7 @@ func readLegacy(name, text string) Source {
 			}
 			continue
 		}
-		if end := strings.IndexFunc(content, endsKey); end >= 0 {
-			key = content[:end]
-		}
+		key = leadingKey(content)
 		if isMeantForUs(key) || isMeantForUs(prefix+key) {
 			s.fail(number, key, errors.New(`want "key: value" on one line, with a space after the colon`))
 		}
@@ -46,11 +44,6 @@ func readLegacy(name, text string) Source {
 		}
 	}
 	return s
-}
-
-// plainLines drops a byte-order mark, and ends every line with \n.
-func plainLines(text string) string {
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(text, "\ufeff"))
 }
 
 // cutAtColon cuts at the first colon that any kind of space follows.
@@ -63,7 +56,13 @@ func cutAtColon(line string) (key, value string, found bool) {
 	return line, "", false
 }
 
-func endsKey(r rune) bool { return r == ':' || r == '=' || unicode.IsSpace(r) }
+// leadingKey returns what a malformed line seems to set.
+func leadingKey(line string) string {
+	if end := strings.IndexFunc(line, func(r rune) bool { return r == ':' || r == '=' || unicode.IsSpace(r) }); end >= 0 {
+		return line[:end]
+	}
+	return line
+}
 
 // An outline holds the lines that YAML would take for the parents of the next.
 type outline []heading

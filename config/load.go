@@ -82,11 +82,14 @@ func (l *loader) apply(s *Source) {
 	}
 
 	for _, o := range l.table {
-		e, found := ours[o.key]
-		if old, both := ours[o.deprecated]; both && found {
-			l.unused[old.key] = true
-		} else if !found {
-			e, found = old, both
+		var e entry
+		found := false
+		for _, name := range o.names() {
+			if named, ok := ours[name]; ok && found {
+				l.unused[name] = true
+			} else if ok {
+				e, found = named, true
+			}
 		}
 		if !found || o.key == keyStrategy && fold(e.text) == fallback {
 			continue
@@ -102,6 +105,10 @@ func (l *loader) apply(s *Source) {
 func (l *loader) isGiven(key string) bool {
 	_, given := l.given[key]
 	return given
+}
+
+func (l *loader) anyRefused(keys ...string) bool {
+	return slices.ContainsFunc(keys, func(key string) bool { return l.refused[key] })
 }
 
 // ignore notes that a key, if it is given, has no effect.

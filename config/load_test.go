@@ -90,6 +90,8 @@ N.max-overdraft-buffers-per-gate: 14
 N.buffer-debloat: {enabled: true, target: 15999 micros, period: 16999 micros, samples: 17, threshold-percentages: 18}
 `))
 	const ms = time.Millisecond
+	p := pool.DefaultConfig()
+	p.Memory, p.SegmentSize, p.RequestTimeout = 256<<20, 8<<10, 9500*time.Microsecond
 	x := exchange.DefaultConfig()
 	x.Buffers = pool.Sizing{PerChannel: 0, Floating: 11, RequiredMax: 12}
 	x.MaxBuffersPerChannel, x.Overdraft, x.FlushTimeout = 13, 14, 8*ms
@@ -98,8 +100,7 @@ N.buffer-debloat: {enabled: true, target: 15999 micros, period: 16999 micros, sa
 		Samples: 17, ThresholdPercent: 18, MinBufferSize: 100, StartingBufferSize: 200,
 	}
 	require.Equal(t, config.Settings{
-		Pool:     pool.Config{Memory: 256 << 20, SegmentSize: 8 << 10, RequestTimeout: 9500 * time.Microsecond},
-		Exchange: x, Planner: failover.Full{}, CheckpointInterval: 7000 * ms,
+		Pool: p, Exchange: x, Planner: failover.Full{}, CheckpointInterval: 7000 * ms,
 		Restart: restart.Exponential{Initial: 2001 * ms, Max: 3000 * ms, Multiplier: 4, Jitter: 0.3, ResetAfter: 5000 * ms, Attempts: 6},
 	}, got)
 
@@ -147,29 +148,19 @@ func TestBatchMode(t *testing.T) {
 	assert.Equal(t, 5, load(t, yamlFile(keys+"batch}\nN.read-buffer.required-per-gate.max: 5")).Exchange.Buffers.RequiredMax)
 }
 
-func TestBudgetFollowsGoMemoryLimit(t *testing.T) {
-	keys := yamlFile("N.fraction: 0.25\nN.min: 1 mb")
-	unlimited := load(t, keys)
-	assert.EqualValues(t, 1<<20, unlimited.Pool.Memory)
-	assert.Equal(t, []string{expand("N.fraction")}, unlimited.Unused)
-
-	defer debug.SetMemoryLimit(debug.SetMemoryLimit(8 << 30))
-	assert.Equal(t, int64(2<<30), load(t, keys).Pool.Memory)
-	assert.EqualValues(t, 1<<30, load(t, keys, yamlFile("M.flink.size: 4 gb")).Pool.Memory)
-	assert.EqualValues(t, 5<<20, load(t, keys, yamlFile("N.max: 5 mb")).Pool.Memory)
-
-	debug.SetMemoryLimit(1 << 60)
-	assert.Contains(t, refusal(t), "Go's memory limit: makes a budget of")
-}
-
-// Flink's answer is one byte short of the exact product, 85899344.
-func TestBudgetRoundsAsFlinkDoes(t *testing.T) {
-	assert.EqualValues(t, 85899343, load(t, yamlFile("M.flink.size: 8g\nN.fraction: 0.01")).Pool.Memory)
-}
-
 func TestKeysThatOnlyResembleOursAreSkipped(t *testing.T) {
-	for _, key := range []string{"execution.runtime-mode-old", "spark-restart-strategy", "restart-strategy-docs", "taskmanager.memory.network-extras"} {
-		assert.Equal(t, []string{key}, load(t, yamlFile(key+": x")).Skipped)
+	for _, key := range []string{
+		"execution.runtime-mode-old", "spark-restart-strategy", "restart-strategy-docs", "M.network-extras",
+		// As forks and other versions of Flink have them.
+		"N.buffers-per-external-blocking-channel", "N.buffers-per-subpartition", "N.lazyAllocation", "N.buffer-debloat.smoothing",
+		"M.network.preallocate", "R.aggregated-failure-rate.delay", "R.fixed-delay.notify", "jobmanager.execution.failover-strategy.region.attempts",
+		"M.fraction", "M.off-heap", "taskmanager.heap.size", "taskmanager.network.numberOfBuffers",
+	} {
+		for _, file := range []func(string) config.Source{yamlFile, legacyFile} {
+			settings := load(t, file(key+": x\nN.buffers-per-channel: 4"))
+			assert.Equal(t, []string{expand(key)}, settings.Skipped)
+			assert.Equal(t, 4, settings.Exchange.Buffers.PerChannel)
+		}
 	}
 }
 
@@ -190,7 +181,7 @@ type: app
 restart-strategy: nonsense
 R.type: none
 R.fixed-delay.attempts: -1
-`), legacyFile("state.backend: hashmap\ntaskmanager.memory:\n  process.size: 2g"))
+`), legacyFile("state.backend: hashmap\njobmanager.memory:\n  process.size: 2g"))
 	assert.Equal(t, []string{
 		"cleanup-strategy.fixed-delay.attempts", "execution", "fixed-delay", "jobmanager.memory.flink.size",
 		"process.size", "state.backend", "type",
@@ -202,27 +193,29 @@ R.fixed-delay.attempts: -1
 func TestBadValues(t *testing.T) {
 	const exponential = "\nR.type: exponential-delay"
 	for text, want := range map[string]string{
-		"R.type: sometimes\nR.fixed-delay.attempts: -1":           `f:1: R.type: got "sometimes", want one of none, fixed-delay, failure-rate, exponential-delay, fallback`,
-		"R.typo: fixed-delay\nR.fixed-delay.attempts: 3":          `f:1: R.typo: unknown key; did you mean R.type?`,
-		"R.fixed-delay.attempts: 3":                               `f:1: R.fixed-delay.attempts: has no effect, because the strategy is none by default; set R.type to fixed-delay`,
-		"R.type: none\nR.fixed-delay.attempts: 2.5":               `f:2: R.fixed-delay.attempts: got "2.5", want a whole number, at most 2147483647`,
-		"R.type: fixed-delay\nR.fixed-delay.attempts: -1":         `f:2: R.fixed-delay.attempts: got "-1", want 0 or more`,
-		"X.initial-backoff: 999 micros" + exponential:             `f:1: X.initial-backoff: got "999 micros", want 1 ms or more`,
-		"X.initial-backoff: 2 min" + exponential:                  `f:1: X.initial-backoff: got "2 min", want at most the maximum, 1m0s`,
-		"X.max-backoff: 10 ms" + exponential:                      `f:1: X.max-backoff: got "10 ms", but X.initial-backoff is 1 s by default and must be at most the maximum, 10ms`,
-		"X.jitter-factor: 0,5" + exponential:                      `f:1: X.jitter-factor: got "0,5", want a number such as 2 or 0.5`,
-		"execution.checkpointing.interval: 9":                     `f:1: execution.checkpointing.interval: got "9", want 10 ms or more`,
-		"execution.buffer-timeout.enabled: no":                    `f:1: execution.buffer-timeout.enabled: got "no", want true or false`,
-		"N.buffer-debloat.samples: {}":                            `f:1: N.buffer-debloat.samples: got "{}", want a whole number, at most 2147483647`,
-		"N.buffer-debloat.samples: [1, {a: b}]":                   `f:1: N.buffer-debloat.samples: got "[1, {a: b}]", want a whole number, at most 2147483647`,
-		"N.buffer-debloat.period: 0":                              `f:1: N.buffer-debloat.period: got "0", want 1 ms or more`,
-		"M.segment-size: 512":                                     `f:1: M.segment-size: got "512", want a power of two from 4 kb to 1 gb`,
-		"M.segment-size: 4294971392":                              `f:1: M.segment-size: got "4294971392", want a power of two from 4 kb to 1 gb`,
-		"M.segment-size: 128 mb":                                  `f:1: M.segment-size: got "128 mb", which makes a budget of 64 mb in segments of 128 mb, want the size of 1 to 2147483647 segments`,
-		"M.flink.size: 1 gb\nN.min: 0\nN.max: 1 kb":               `f:3: N.max: got "1 kb", which makes a budget of 1 kb in segments of 32 kb, want the size of 1 to 2147483647 segments`,
-		"M.min-segment-size: 2 kb":                                `f:1: M.min-segment-size: got "2 kb", but M.starting-segment-size is 1 kb by default and must be M.min-segment-size (2048) to the segment size (32768)`,
-		"M.flink.size: 0\nN.min: 1 kb\nN.max: 1 gb":               `f:2: N.min: got "1 kb", which makes a budget of 1 kb in segments of 32 kb, want the size of 1 to 2147483647 segments`,
-		"N.buffer-debloat.samples: '\"12'":                        `f:1: N.buffer-debloat.samples: got "\"12", want a whole number, at most 2147483647`,
+		"R.type: sometimes\nR.fixed-delay.attempts: -1":     `f:1: R.type: got "sometimes", want one of none, fixed-delay, failure-rate, exponential-delay, fallback`,
+		"R.typo: fixed-delay\nR.fixed-delay.attempts: 3":    `f:1: R.typo: unknown key; did you mean R.type?`,
+		"R.fixed-delay.attempts: 3":                         `f:1: R.fixed-delay.attempts: has no effect, because the strategy is none by default; set R.type to fixed-delay`,
+		"R.type: none\nR.fixed-delay.attempts: 2.5":         `f:2: R.fixed-delay.attempts: got "2.5", want a whole number, at most 2147483647`,
+		"R.type: fixed-delay\nR.fixed-delay.attempts: -1":   `f:2: R.fixed-delay.attempts: got "-1", want 0 or more`,
+		"X.initial-backoff: 999 micros" + exponential:       `f:1: X.initial-backoff: got "999 micros", want 1 ms or more`,
+		"X.initial-backoff: 2 min" + exponential:            `f:1: X.initial-backoff: got "2 min", want at most the maximum, 1m0s`,
+		"X.max-backoff: 10 ms" + exponential:                `f:1: X.max-backoff: got "10 ms", but X.initial-backoff is 1 s by default and must be at most the maximum, 10ms`,
+		"X.jitter-factor: 0,5" + exponential:                `f:1: X.jitter-factor: got "0,5", want a number such as 2 or 0.5`,
+		"execution.checkpointing.interval: 9":               `f:1: execution.checkpointing.interval: got "9", want 10 ms or more`,
+		"execution.buffer-timeout.enabled: no":              `f:1: execution.buffer-timeout.enabled: got "no", want true or false`,
+		"N.buffer-debloat.samples: {}":                      `f:1: N.buffer-debloat.samples: got "{}", want a whole number, at most 2147483647`,
+		"N.buffer-debloat.samples: [1, {a: b}]":             `f:1: N.buffer-debloat.samples: got "[1, {a: b}]", want a whole number, at most 2147483647`,
+		"N.buffer-debloat.period: 0":                        `f:1: N.buffer-debloat.period: got "0", want 1 ms or more`,
+		"M.segment-size: 512":                               `f:1: M.segment-size: got "512", want a power of two from 4 kb to 1 gb`,
+		"M.segment-size: 4294971392":                        `f:1: M.segment-size: got "4294971392", want a power of two from 4 kb to 1 gb`,
+		"M.segment-size: 128 mb":                            `f:1: M.segment-size: got "128 mb", which makes a budget of 64 mb in segments of 128 mb, want the size of 1 to 2147483647 segments`,
+		"M.flink.size: 1 gb\nN.min: 0\nN.max: 1 kb":         `f:3: N.max: got "1 kb", which makes a budget of 1 kb in segments of 32 kb, want the size of 1 to 2147483647 segments`,
+		"M.min-segment-size: 2 kb":                          `f:1: M.min-segment-size: got "2 kb", but M.starting-segment-size is 1 kb by default and must be M.min-segment-size (2048) to the segment size (32768)`,
+		"M.flink.size: 0\nN.min: 1 kb\nN.max: 1 gb":         `f:2: N.min: got "1 kb", which makes a budget of 1 kb in segments of 32 kb, want the size of 1 to 2147483647 segments`,
+		"N.buffer-debloat.samples: '\"12'":                  `f:1: N.buffer-debloat.samples: got "\"12", want a whole number, at most 2147483647`,
+		"M.starting-segment-size: 64 kb":                    `f:1: M.starting-segment-size: got "64 kb", want M.min-segment-size (256) to the segment size (32768)`,
+		"M.min-segment-size: x\nM.starting-segment-size: 5": `f:1: M.min-segment-size: got "x", want a size such as "64 mb", in b, kb, mb, gb or tb`,
 		"N.max: 32 mb":                                            `f:1: N.max: got "32 mb", want at least M.network.min, which is 64 mb`,
 		"N.fraction: 0.99999999999":                               `f:1: N.fraction: got "0.99999999999", want 0 or more, and less than 1`,
 		"N.min: 1.5\nN.max: 32 mb":                                `f:1: N.min: got "1.5", want a size such as "64 mb", in b, kb, mb, gb or tb`,
@@ -239,7 +232,7 @@ func TestAllErrorsAtOnce(t *testing.T) {
 	lines := []string{
 		"N.max-overdraft-buffers-per-gate: -1", "N.max-buffers-per-channel: 0", "N.buffers-per-channel: -1",
 		"N.floating-buffers-per-gate: 0", "N.read-buffer.required-per-gate.max: 0", "N.buffer-debloat.samples: 0",
-		"N.buffer-debloat.target: 0", "M.min-segment-size: 0", "N.nonsense: 1", "empty:", "X.jitter-factor: 2",
+		"N.buffer-debloat.target: 0", "M.min-segment-size: 0", "N.buffers: 1", "empty:", "X.jitter-factor: 2",
 		"X.backoff-multiplier: 1", "X.reset-backoff-threshold: 0", "X.attempts-before-reset-backoff: 0",
 		"X.max-backoff: 0", "N.fraction: 1", "M.segment-size: 3",
 	}
@@ -259,6 +252,16 @@ func TestAllErrorsAtOnce(t *testing.T) {
 	assert.EqualError(t, errs[len(lines)], `job: execution.runtime-mode: got "fast", want one of STREAMING, BATCH, AUTOMATIC`)
 }
 
+// A field that a package has renamed would be reported without its key.
+func TestRangeErrorsOfEachStrategyNameTheirKeys(t *testing.T) {
+	for _, line := range []string{
+		"R.fixed-delay.attempts: -1", "R.failure-rate.max-failures-per-interval: 0", "R.failure-rate.failure-rate-interval: 0", "X.initial-backoff: 0",
+	} {
+		key, _, _ := strings.Cut(expand(line), ":")
+		assert.Regexp(t, "^f:1: "+key+": got [^\n]*$", refusal(t, yamlFile(line+"\nR.type: "+strings.Split(key, ".")[1])))
+	}
+}
+
 func TestLoadingLeavesASourceAsItWas(t *testing.T) {
 	sources := []config.Source{yamlFile("N.min: x\na:\nb:\nc:")}
 	_, before := sources[0].Values()
@@ -270,7 +273,7 @@ func TestLoadingLeavesASourceAsItWas(t *testing.T) {
 
 func TestMessagesStayShortAndOnOneLine(t *testing.T) {
 	long := strings.Repeat("é", 10000)
-	message := refusal(t, config.Map("a\nb", map[string]string{expand("R.x\n\x1b") + long: "1"}))
+	message := refusal(t, config.Map("a\nb", map[string]string{"\n\x1b" + long + expand(".R.type"): "1"}))
 	assert.NotContains(t, message, "\n")
 	assert.NotContains(t, message, "\x1b")
 	assert.Less(t, len(message), 400)

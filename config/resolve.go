@@ -2,10 +2,7 @@ package config
 
 import (
 	"fmt"
-	"math"
-	"runtime/debug"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/headrace/headrace/exchange"
@@ -14,11 +11,7 @@ import (
 	"github.com/headrace/headrace/restart"
 )
 
-// Flink's bounds, where no package of ours has the same.
-const (
-	minCheckpointInterval = 10 * time.Millisecond
-	minSegmentSize        = 4 << 10
-)
+const minCheckpointInterval = 10 * time.Millisecond // as in Flink
 
 var planners = map[string]failover.Planner{region: failover.Regional{}, full: failover.Full{}}
 
@@ -45,8 +38,7 @@ func (l *loader) resolve() Settings {
 	}
 	s.Restart = l.resolveStrategy(s.CheckpointInterval > 0)
 
-	l.checkSegmentSize()
-	l.resolveBudget()
+	l.resolvePool()
 	l.checkExchange()
 	s.Pool, s.Exchange = l.pool, l.exchange
 	return s
@@ -81,34 +73,4 @@ func (l *loader) misread() bool {
 	return slices.ContainsFunc(l.sources, func(s Source) bool {
 		return slices.ContainsFunc(s.errs, func(e *Error) bool { return !isKnown(e.Key) })
 	})
-}
-
-// resolveBudget takes the network's fraction of the total memory, within its bounds.
-func (l *loader) resolveBudget() {
-	if l.fraction < 0 || l.fraction >= 1 {
-		l.refuse("0 or more, and less than 1", keyFraction)
-	}
-	if l.minMemory > l.maxMemory {
-		l.refuse(fmt.Sprintf("at least %s, which is %v", keyMinMemory, Size(l.minMemory)), keyMaxMemory, keyMinMemory)
-	}
-	if slices.ContainsFunc([]string{keyTotal, keyFraction, keyMinMemory, keyMaxMemory}, func(key string) bool { return l.refused[key] }) {
-		return
-	}
-
-	total := l.total
-	if !l.isGiven(keyTotal) {
-		if total = debug.SetMemoryLimit(-1); total == math.MaxInt64 {
-			total = 0
-			l.ignore(keyFraction)
-		}
-	}
-	// Flink multiplies by the fraction's decimal digits, not by its exact value.
-	share := scaled(strconv.FormatFloat(l.fraction, 'f', -1, 64), total).Int64()
-	l.pool.Memory = min(max(share, l.minMemory), l.maxMemory)
-
-	if share > l.minMemory {
-		l.checkBudget(keyMaxMemory, keyTotal, keyFraction, keySegment, keyMinMemory)
-	} else {
-		l.checkBudget(keyMinMemory, keySegment)
-	}
 }

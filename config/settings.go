@@ -28,7 +28,7 @@ type Settings struct {
 	// Batch is true in batch mode, which the other fields allow for already.
 	Batch bool
 
-	// Skipped lists the keys of other programs, in order of name.
+	// Skipped lists the keys that are not ours, in order of name.
 	Skipped []string
 	// Unused lists the keys of ours that other keys leave without effect, such
 	// as the parameters of a strategy that was not chosen.
@@ -51,8 +51,9 @@ func (s Settings) WriteYAML(w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	omitted := map[string]bool{
-		keyTotal: true, keyFraction: true, keyCheckpoints: s.CheckpointInterval == 0, keyFlushTimeout: !v.timedFlush,
+	omitted := map[string]bool{keyCheckpoints: s.CheckpointInterval == 0, keyFlushTimeout: !v.timedFlush}
+	for _, o := range v.memory.options() {
+		omitted[o.key] = o.key != keyMinMemory && o.key != keyMaxMemory
 	}
 	var text strings.Builder
 	for _, o := range v.options() {
@@ -66,7 +67,7 @@ func (s Settings) WriteYAML(w io.Writer) error {
 
 func (s Settings) values() (*values, error) {
 	v := &values{
-		pool: s.Pool, minMemory: s.Pool.Memory, maxMemory: s.Pool.Memory,
+		pool: s.Pool, memory: layout{network: portion{min: s.Pool.Memory, max: s.Pool.Memory}},
 		exchange: s.Exchange, timedFlush: s.Exchange.FlushTimeout != exchange.NeverFlush,
 		checkpoints: s.CheckpointInterval, mode: streaming,
 	}

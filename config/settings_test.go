@@ -60,7 +60,7 @@ func TestSettingsWorkAndLoadBack(t *testing.T) {
 		{"N.min", "1 mb", "33554433"}, {"M.segment-size", "4k", "1m"}, {"M.starting-segment-size", "257"},
 		{"N.buffers-request-timeout", "0", "1 ns", "1500 us"}, {"N.buffers-per-channel", "0", "200"},
 		{"N.read-buffer.required-per-gate.max", "1", "2147483647"}, {"N.max-overdraft-buffers-per-gate", "0"},
-		{"N.buffer-debloat.enabled", "true"}, {"N.buffer-debloat.threshold-percentages", "-5"},
+		{"M.process.size", "1728m"}, {"N.buffer-debloat.enabled", "true"}, {"N.buffer-debloat.threshold-percentages", "-5"},
 	}
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 100 {
@@ -83,6 +83,7 @@ func TestPrintedBudgetHoldsUnderAnotherMemoryLimit(t *testing.T) {
 func TestWriteYAML(t *testing.T) {
 	settings := load(t)
 	settings.Restart = restart.FixedDelay{Attempts: math.MaxInt, Delay: time.Minute}
+	settings.Exchange.FlushTimeout = 100 * time.Millisecond
 	assert.True(t, strings.HasPrefix(printed(t, settings), expand(`R.type: fixed-delay
 R.fixed-delay.attempts: 2147483647
 R.fixed-delay.delay: 1 min

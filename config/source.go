@@ -8,6 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MaxFileSize is the size of the largest file that is read, in bytes.
@@ -61,13 +65,24 @@ func Reader(name string, r io.Reader, dialect Dialect) Source {
 		return unreadable(name, err)
 	case len(data) > MaxFileSize:
 		return unreadable(name, fmt.Errorf("larger than the limit of %v", Size(MaxFileSize)))
-	case dialect == YAML:
-		return readYAML(name, data)
-	case dialect == Legacy:
-		return readLegacy(name, string(data))
+	case dialect != YAML && dialect != Legacy:
+		return unreadable(name, fmt.Errorf("the dialect is %d, want YAML or Legacy", dialect))
 	}
-	return unreadable(name, fmt.Errorf("the dialect is %d, want YAML or Legacy", dialect))
+	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
+	if err != nil || strings.Contains(text, "\x00") {
+		return unreadable(name, errNotUTF8)
+	}
+	text = lineEnds.Replace(text)
+	if dialect == Legacy {
+		return readLegacy(name, text)
+	}
+	return readYAML(name, text)
 }
+
+var (
+	lineEnds   = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+	errNotUTF8 = errors.New("not UTF-8 text; save it as UTF-8")
+)
 
 // Map copies flat keys, such as those of a Kubernetes manifest's
 // flinkConfiguration. The name stands for them in errors.

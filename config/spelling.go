@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unicode"
 )
 
 const (
@@ -16,13 +17,13 @@ const (
 	longestKey = 128
 )
 
-// ourSections hold no other program's keys.
+// In Flink itself, ourSections hold only our keys. Its forks add to them.
 var ourSections = []string{"restart-strategy", "taskmanager.network.memory", "taskmanager.memory.network"}
 
-// Within the sections of Flink's that we share, these words occur in our keys alone.
+// Within the sections of Flink's that we share, ourNames occur in our keys alone.
 var (
 	sharedSections = []string{"taskmanager", "jobmanager", "execution"}
-	ourWords       = []string{
+	ourNames       = []string{
 		"buffer-debloat", "buffer-timeout", "failover-strategy", "runtime-mode", "segment-size", "min-segment-size",
 		"starting-segment-size", "buffers-per-channel", "floating-buffers-per-gate", "max-buffers-per-channel",
 		"max-overdraft-buffers-per-gate",
@@ -34,24 +35,51 @@ type spelling struct{ key, letters string }
 
 var spellings = sync.OnceValue(func() (all []spelling) {
 	for _, o := range new(values).options() {
-		all = append(all, spelling{o.key, letters(o.key)})
-		if o.deprecated != "" {
-			all = append(all, spelling{o.deprecated, letters(o.deprecated)})
+		for _, name := range o.names() {
+			all = append(all, spelling{name, letters(name)})
 		}
 	}
 	return all
+})
+
+// ourWords are those that our keys are made of, and the long forms of two.
+var ourWords = sync.OnceValue(func() []string {
+	all := []string{"minimum", "maximum"}
+	for _, s := range spellings() {
+		all = append(all, words(s.key)...)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(all)))
 })
 
 func isKnown(key string) bool {
 	return slices.ContainsFunc(spellings(), func(s spelling) bool { return s.key == key })
 }
 
-// isMeantForUs reports whether a key is ours, or a mistake for one of ours.
+// isMeantForUs reports whether a key is ours, or a likely mistake for one of ours.
+// One that stands among ours is a mistake unless it brings a word of its own, as
+// the key of a fork or of a later Flink does.
 func isMeantForUs(key string) bool {
 	bare := letters(key)
-	return misplaced(key) != "" || hasOurWord(key) || lostItsSection(key) ||
+	return misplaced(key) != "" || lostItsSection(key) ||
+		slices.ContainsFunc(spellings(), func(s spelling) bool { return distance(bare, s.letters, maxSlips) <= maxSlips }) ||
+		standsAmongOurs(key) && !slices.ContainsFunc(words(key), isForeign)
+}
+
+func standsAmongOurs(key string) bool {
+	return hasOurName(key) ||
 		slices.ContainsFunc(ourSections, func(section string) bool { return isAtOrUnder(key, section) }) ||
-		slices.ContainsFunc(spellings(), func(s spelling) bool { return isAtOrUnder(key, s.key) || isWithin(maxSlips, bare, s.letters) })
+		slices.ContainsFunc(spellings(), func(s spelling) bool { return isAtOrUnder(key, s.key) })
+}
+
+// isForeign reports a word that is none of ours, not even cut short or misspelt.
+func isForeign(word string) bool {
+	if _, found := slices.BinarySearch(ourWords(), word); found {
+		return false
+	}
+	return !slices.ContainsFunc(ourWords(), func(ours string) bool {
+		slips := min((len(ours)-1)/3, maxSlips)
+		return len(word) >= 3 && strings.HasPrefix(ours, word) || distance(word, ours, slips) <= slips
+	})
 }
 
 // lostItsSection reports a strategy's parameter that is indented too little.
@@ -59,10 +87,10 @@ func lostItsSection(key string) bool {
 	return strings.Contains(key, ".") && isKnown(restartPrefix+key)
 }
 
-func hasOurWord(key string) bool {
+func hasOurName(key string) bool {
 	if section, rest, _ := strings.Cut(key, "."); slices.Contains(sharedSections, section) {
-		for word := range strings.SplitSeq(rest, ".") {
-			if slices.Contains(ourWords, word) {
+		for name := range strings.SplitSeq(rest, ".") {
+			if slices.Contains(ourNames, name) {
 				return true
 			}
 		}
@@ -115,7 +143,7 @@ func explainUnknown(key string) error {
 	bare = bare[:min(len(bare), longestKey)]
 	nearest, least := "", longestKey+1
 	for _, s := range spellings() {
-		d := distance(bare, s.letters)
+		d := distance(bare, s.letters, least)
 		if strings.HasSuffix(s.key, "."+key) {
 			d = 0 // It has lost its section.
 		}
@@ -136,35 +164,49 @@ func letters(key string) string {
 	}, strings.ToLower(key))
 }
 
-// isWithin is distance(a, b) <= edits, at a cost fit for every key of a file.
-func isWithin(edits int, a, b string) bool {
-	if max(len(a)-len(b), len(b)-len(a)) > edits {
-		return false
+// words parts a key at its punctuation and at the humps of camelCase, and drops its case.
+func words(key string) []string {
+	var parted strings.Builder
+	previous := ' '
+	for _, r := range key {
+		if unicode.IsUpper(r) && unicode.IsLower(previous) {
+			parted.WriteByte(' ')
+		}
+		parted.WriteRune(unicode.ToLower(r))
+		previous = r
+	}
+	return strings.FieldsFunc(parted.String(), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+}
+
+// distance counts the bytes to insert, delete or change to turn a into b. It
+// stops at limit+1, which makes it cheap enough for every key of a file.
+func distance(a, b string, limit int) int {
+	if max(len(a)-len(b), len(b)-len(a)) > limit {
+		return limit + 1
 	}
 	for a != "" && b != "" && a[0] == b[0] {
 		a, b = a[1:], b[1:]
 	}
-	if a == "" || b == "" {
-		return true
-	}
-	return edits > 0 && (isWithin(edits-1, a[1:], b[1:]) || isWithin(edits-1, a[1:], b) || isWithin(edits-1, a, b[1:]))
-}
-
-// distance counts the bytes to insert, delete or change to turn a into b.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
+	// Only the cells within limit of the diagonal can hold limit or less.
+	row := make([]int, 0, 64)
+	for j := range len(b) + 1 {
+		row = append(row, j)
 	}
 	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
+		first := max(i-limit, 0)
+		diagonal := row[first]
+		row[first] = i + 1
+		least := row[first]
+		for j := first; j < min(i+limit+1, len(b)); j++ {
 			if a[i] != b[j] {
 				diagonal++
 			}
 			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+			least = min(least, row[j+1])
+		}
+		if least > limit {
+			return limit + 1
 		}
 	}
-	return row[len(b)]
+	return min(row[len(b)], limit+1)
 }

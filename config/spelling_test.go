@@ -7,8 +7,19 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestBothEditDistancesAgree(t *testing.T) {
-	require.Equal(t, 3, distance("kitten", "sitting"))
+// editsByDefinition tries every edit.
+func editsByDefinition(a, b string) int {
+	switch {
+	case a == "" || b == "":
+		return len(a) + len(b)
+	case a[0] == b[0]:
+		return editsByDefinition(a[1:], b[1:])
+	}
+	return 1 + min(editsByDefinition(a[1:], b[1:]), editsByDefinition(a[1:], b), editsByDefinition(a, b[1:]))
+}
+
+func TestDistanceIsExactUpToItsLimit(t *testing.T) {
+	require.Equal(t, 3, distance("kitten", "sitting", 10))
 	random := rand.New(rand.NewPCG(1, 2))
 	word := func() string {
 		letters := make([]byte, random.IntN(7))
@@ -18,7 +29,7 @@ func TestBothEditDistancesAgree(t *testing.T) {
 		return string(letters)
 	}
 	for range 5000 {
-		a, b, edits := word(), word(), random.IntN(4)
-		require.Equal(t, distance(a, b) <= edits, isWithin(edits, a, b), "%q, %q, %d", a, b, edits)
+		a, b, limit := word(), word(), random.IntN(7)
+		require.Equal(t, min(editsByDefinition(a, b), limit+1), distance(a, b, limit), "%q, %q, %d", a, b, limit)
 	}
 }

@@ -3,8 +3,9 @@ package config
 import (
 	"errors"
 	"fmt"
-	"strconv"
+	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
 )
@@ -25,11 +26,15 @@ type flattener struct {
 	room int
 }
 
-func readYAML(name string, data []byte) Source {
-	f := flattener{Source: Source{name: name}, room: flatSizeFloor + flatSizeFactor*len(data)}
+func readYAML(name, text string) Source {
+	f := flattener{Source: Source{name: name}, room: flatSizeFloor + flatSizeFactor*len(text)}
+	if !utf8.ValidString(text) {
+		f.stop(1+slices.IndexFunc(strings.Split(text, "\n"), func(line string) bool { return !utf8.ValidString(line) }), errNotUTF8)
+		return f.Source
+	}
 	var documents []yaml.Node
-	if err := yaml.Load(data, &documents, yaml.WithAllDocuments()); err != nil {
-		f.stop(syntaxError(err, data))
+	if err := yaml.Load([]byte(asYAML11(text)), &documents, yaml.WithAllDocuments()); err != nil {
+		f.stop(syntaxError(err, text))
 		return f.Source
 	}
 	seen := false
@@ -39,7 +44,7 @@ func readYAML(name string, data []byte) Source {
 		case seen:
 			f.stop(root.Line, errors.New("a second YAML document, want one; from a Kubernetes manifest, pass only its flinkConfiguration"))
 		case root.Kind != yaml.MappingNode:
-			f.stop(root.Line, errors.New(`want lines of "key: value", with a space after the colon`+invisibleCause(data, root.Line)))
+			f.stop(root.Line, errors.New(`want lines of "key: value", with a space after the colon`+likelyCause(text, root.Line)))
 		default:
 			seen = true
 			f.mapping("", root, 0)
@@ -48,7 +53,7 @@ func readYAML(name string, data []byte) Source {
 	return f.Source
 }
 
-func syntaxError(err error, data []byte) (line int, reason error) {
+func syntaxError(err error, text string) (line int, reason error) {
 	failure, ok := errors.AsType[*yaml.LoadError](err)
 	if !ok {
 		return 0, err
@@ -57,21 +62,24 @@ func syntaxError(err error, data []byte) (line int, reason error) {
 	if start := failure.ContextMark.Line; start > 0 && start != failure.Mark.Line {
 		message += fmt.Sprintf(" (%s from line %d)", failure.ContextMsg, start)
 	}
-	return failure.Mark.Line, errors.New(message + invisibleCause(data, failure.Mark.Line))
+	return failure.Mark.Line, errors.New(message + likelyCause(text, failure.Mark.Line))
 }
 
-// invisibleCause names what cannot be seen in an editor, up to the line of an error.
-func invisibleCause(data []byte, last int) string {
+// likelyCause names what copying and pasting leaves in a file, up to the line of an error.
+func likelyCause(text string, last int) string {
 	cause, number := "", 0
-	for line := range strings.Lines(plainLines(string(data))) {
+	for line := range strings.Lines(text) {
 		if number++; number > last {
 			break
 		}
 		line, _, _ = strings.Cut(line, "#")
-		if strings.Contains(line, "\u00a0") {
+		switch {
+		case strings.Contains(line, "\u00a0"):
 			cause = fmt.Sprintf("; line %d has a no-break space", number)
-		} else if number == last && strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
+		case number == last && strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 			cause = "; indent with spaces, not tabs"
+		case number == last && strings.HasPrefix(line, "```"):
+			cause = "; remove Markdown's code fences"
 		}
 	}
 	return cause
@@ -109,8 +117,8 @@ func (f *flattener) mapping(prefix string, node *yaml.Node, depth int) {
 		if !ok {
 			return
 		}
-		key := prefix + name.Value
-		if tag := name.ShortTag(); tag != "!!str" && tag != "!!merge" {
+		key := prefix + writtenText(name)
+		if !isString(name) {
 			f.fail(line, key, errors.New("a key must be a string"))
 			continue
 		}
@@ -154,15 +162,4 @@ func (f *flattener) render(text *strings.Builder, node *yaml.Node, depth int) {
 		f.render(text, child, depth+1)
 	}
 	text.WriteByte(brackets[1])
-}
-
-// scalarText is the text as written, but for YAML's 0x10 and 0o10. The library's
-// own numbers will not do: it reads 010 as 8, and Flink as 10.
-func scalarText(node *yaml.Node) string {
-	if node.ShortTag() == "!!int" && (strings.HasPrefix(node.Value, "0x") || strings.HasPrefix(node.Value, "0o")) {
-		if n, err := strconv.ParseInt(node.Value, 0, 64); err == nil {
-			return strconv.FormatInt(n, 10)
-		}
-	}
-	return node.Value
 }

@@ -35,6 +35,7 @@ const (
 	memoryKeys     = "taskmanager.memory."
 	networkKeys    = "taskmanager.network.memory."
 	totalKey       = memoryKeys + "flink.size"
+	processKey     = memoryKeys + "process.size"
 
 	fallbackRule   = "the type fallback is accepted"
 	spacesRule     = "spaces around a value are dropped"
@@ -46,6 +47,7 @@ type configVector struct {
 	Kind, Key, Type, Text, Error string
 	Config, Job, Cluster         map[string]string
 	Want                         json.RawMessage
+	NetworkAlone                 string `json:"network_alone"`
 }
 
 func TestConfig(t *testing.T) {
@@ -55,6 +57,7 @@ func TestConfig(t *testing.T) {
 		"option": checkOption, "value": valueChecker(t, vectors), "get": checkDeprecatedName,
 		"restart": checkStrategyChoice, "failover": checkPlannerChoice, "buffer_timeout": checkFlushTimeout,
 		"network": checkBufferCounts, "network_memory": checkBudget, "yaml": checkYAMLFile, "legacy_yaml": checkLegacyFile,
+		"all_keys": checkAllKeys,
 	}
 	outcomes := newTally(t)
 	for i, vector := range vectors {
@@ -100,8 +103,20 @@ func refusedKeys(t *testing.T, err error) (keys []string) {
 	return keys
 }
 
+// isLayoutKey reports a key that sizes some other part of a process than the network's.
+var isLayoutKey = regexp.MustCompile(`^taskmanager\.memory\.(size|(flink|process|task|managed|framework|jvm-\w+)\..*)$`).MatchString
+
 // surroundings returns the keys without which key would have no effect.
 func surroundings(key string) map[string]string {
+	if isLayoutKey(key) {
+		switch {
+		case key == totalKey || key == processKey:
+			return nil
+		case strings.HasPrefix(key, memoryKeys+"jvm-"):
+			return map[string]string{processKey: "4 gb"}
+		}
+		return map[string]string{totalKey: "4 gb", memoryKeys + "task.heap.size": "1 gb"}
+	}
 	keys := map[string]string{totalKey: "4 gb"}
 	if parts := strings.Split(key, "."); parts[0] == "restart-strategy" && len(parts) == 3 {
 		keys[strategyKey] = parts[1]
@@ -126,11 +141,11 @@ func checkOption(t *testing.T, vector configVector) string {
 
 	candidates := map[string][]string{
 		"Boolean": {"true", "false"}, "Integer": {"7"}, "Duration": {"7 s"}, "Double": {"0.5", "7"}, "Float": {"0.5"},
-		"MemorySize": {"512", "8 kb", "256 mb", "1 gb"}, "String": {"full", "fixed-delay"}, "RuntimeExecutionMode": {"BATCH"},
+		"MemorySize": {"512", "8 kb", "256 mb", "1 gb", "2 gb"}, "String": {"full", "fixed-delay"}, "RuntimeExecutionMode": {"BATCH"},
 	}[want.Type]
 	at := slices.IndexFunc(candidates, func(text string) bool {
 		settings, err := loadKeys(around, map[string]string{vector.Key: text})
-		return err == nil && fmt.Sprintf("%#v", settings) != fmt.Sprintf("%#v", usual)
+		return err == nil && settings.Unused == nil && fmt.Sprintf("%#v", settings) != fmt.Sprintf("%#v", usual)
 	})
 	require.GreaterOrEqual(t, at, 0, "no value of %s has an effect", vector.Key)
 	for _, old := range want.Deprecated {
@@ -141,10 +156,24 @@ func checkOption(t *testing.T, vector configVector) string {
 	return matched
 }
 
+// checkAllKeys requires that no key of Flink's is taken for a mistake.
+func checkAllKeys(t *testing.T, vector configVector) string {
+	for _, key := range wanted[[]string](t, vector) {
+		if _, err := loadKeys(map[string]string{key: "?"}); err != nil {
+			require.ErrorContains(t, err, key+`: got "?", want `)
+		}
+	}
+	return matched
+}
+
 // checkDeprecatedName covers which of a key's names counts. Flink's values here
 // are often out of range, and then the error must be about the one it read.
 func checkDeprecatedName(t *testing.T, vector configVector) string {
-	settings, err := loadKeys(vector.Config)
+	var around map[string]string
+	if isLayoutKey(vector.Key) {
+		around = surroundings(vector.Key)
+	}
+	settings, err := loadKeys(around, vector.Config)
 	names := slices.Sorted(maps.Keys(vector.Config))
 	if vector.Error != "" {
 		require.Equal(t, []string{vector.Key}, refusedKeys(t, err))
@@ -155,7 +184,7 @@ func checkDeprecatedName(t *testing.T, vector configVector) string {
 		return unknownKeyRule
 	}
 	read := strings.TrimSuffix(strings.TrimSuffix(strings.Trim(string(vector.Want), `"`), ".0"), "000000")
-	want, wantErr := loadKeys(map[string]string{vector.Key: read})
+	want, wantErr := loadKeys(around, map[string]string{vector.Key: read})
 	if wantErr != nil {
 		require.Len(t, refusedKeys(t, err), 1)
 		require.ErrorContains(t, err, "got "+strconv.Quote(read))
@@ -457,6 +486,10 @@ func checkBufferCounts(t *testing.T, vector configVector) string {
 func checkBudget(t *testing.T, vector configVector) string {
 	settings, err := loadKeys(vector.Config)
 	switch {
+	case vector.NetworkAlone != "":
+		require.NoError(t, err)
+		require.Equal(t, vector.NetworkAlone, strconv.FormatInt(settings.Pool.Memory, 10))
+		return "the parts of a JVM that do not size the budget need not add up"
 	case vector.Error != "":
 		require.Error(t, err)
 	case wanted[string](t, vector) == "0":
@@ -471,6 +504,13 @@ func checkBudget(t *testing.T, vector configVector) string {
 
 func checkYAMLFile(t *testing.T, vector configVector) string {
 	got, err := config.Reader("vector", strings.NewReader(vector.Text), config.YAML).Values()
+	if tidy := strings.TrimSuffix(strings.ReplaceAll(vector.Text, "\t", " "), "---\n"); vector.Error != "" && err == nil && tidy != vector.Text {
+		want, err := config.Reader("vector", strings.NewReader(tidy), config.YAML).Values()
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+		require.NotRegexp(t, `(?m)^\t+[^#\s]`, vector.Text)
+		return "a tab that indents nothing, and an empty second document, are accepted"
+	}
 	if vector.Error != "" {
 		require.Error(t, err)
 		return matched
@@ -478,12 +518,13 @@ func checkYAMLFile(t *testing.T, vector configVector) string {
 	require.NoError(t, err)
 	want, outcome := wanted[map[string]string](t, vector), matched
 	for key, text := range got {
-		// Flink prints a number or a truth value afresh.
+		// Flink prints a number, a truth value or a list afresh.
 		ours, notOurs := strconv.ParseFloat(text, 64)
 		theirs, notTheirs := strconv.ParseFloat(want[key], 64)
 		sameNumber := notOurs == nil && notTheirs == nil && ours == theirs
 		sameTruth := (want[key] == "true" || want[key] == "false") && strings.EqualFold(text, want[key])
-		if text != want[key] && (sameNumber || sameTruth) {
+		sameList := strings.HasPrefix(text, "[") && text == strings.ReplaceAll(want[key], "'", "")
+		if text != want[key] && (sameNumber || sameTruth || sameList) {
 			require.Contains(t, vector.Text, key+": "+text+"\n")
 			want[key], outcome = text, "same values, spelt as in the file"
 		}
@@ -522,6 +563,9 @@ func TestConfigSamples(t *testing.T) {
 	}
 }
 
+// isUnrecorded reports a key of ours on which the samples' answers are silent.
+func isUnrecorded(key string) bool { return isLayoutKey(key) }
+
 func checkSample(t *testing.T, path string) string {
 	text, err := os.ReadFile(path)
 	require.NoError(t, err)
@@ -531,15 +575,21 @@ func checkSample(t *testing.T, path string) string {
 	require.NoError(t, json.Unmarshal(recorded, &want))
 
 	// The total makes the budget show the fraction, and then the maximum.
+	written, err := sampleSource(t, filepath.Base(path), text).Values()
+	maps.DeleteFunc(written, func(key, _ string) bool { return isUnrecorded(key) })
 	load := func(total string) (config.Settings, error) {
-		return config.Load(config.Map("test", map[string]string{totalKey: total}), sampleSource(t, filepath.Base(path), text))
+		return config.Load(config.Map("sample", written), config.Map("test", map[string]string{totalKey: total}))
 	}
-	_, err = load("0")
+	readable := err == nil
+	if readable {
+		_, err = load("0")
+	}
 	if cause, ok := want["error"].(string); ok {
 		key, _, _ := strings.Cut(cause, ":")
 		require.Equal(t, []string{key}, refusedKeys(t, err))
 		return matched
 	}
+	require.True(t, readable, "%v", err)
 	outcome := matched
 	if err != nil {
 		// Only keys that Flink did not read may be refused. The rest must match.
@@ -547,7 +597,7 @@ func checkSample(t *testing.T, path string) string {
 		for _, key := range refusedKeys(t, err) {
 			require.NotContains(t, want, key)
 			require.ErrorContains(t, err, key+": unknown key; did you mean ")
-			text = []byte(strings.ReplaceAll(string(text), "\n"+key+":", "\n#"))
+			delete(written, key)
 		}
 	}
 

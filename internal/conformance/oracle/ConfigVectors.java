@@ -1,12 +1,14 @@
 // Prints configuration vectors (JSON Lines) by asking a real Flink 2.2.0.
 // Usage: java -cp "$FLINK_LIB/*" ConfigVectors.java SEED COUNT
-// The fixed cases come first, then COUNT random ones. Format: ../README.md
+// The fixed cases come first, then COUNT random ones and half as many random memory layouts. Format: ../README.md
+import java.lang.reflect.Modifier;
 import java.math.BigInteger;
 import java.net.InetAddress;
 import java.nio.file.*;
 import java.time.Duration;
 import java.util.*;
 import java.util.concurrent.Callable;
+import java.util.jar.JarFile;
 import org.apache.flink.configuration.*;
 import org.apache.flink.runtime.clusterframework.TaskExecutorProcessUtils;
 import org.apache.flink.runtime.executiongraph.failover.*;
@@ -57,13 +59,20 @@ public class ConfigVectors {
         return f.get(o);
     }
 
+    static List<ConfigOption<?>> optionsOf(Class<?> c) throws Exception {
+        List<ConfigOption<?>> options = new ArrayList<>();
+        for (var f : c.getFields())
+            if (f.getType() == ConfigOption.class && Modifier.isStatic(f.getModifiers())) options.add((ConfigOption<?>) f.get(null));
+        return options;
+    }
+
     static void options() throws Exception {
-        String ours = "taskmanager\\.(network\\.memory\\..*|memory\\.(network\\..*|.*segment-size))|"
+        String ours = "taskmanager\\.(network\\.memory\\..*|memory\\.(?!.*(batch-shuffle|consumer-weights)).*)|"
             + String.join("|", R + ".*", TIMEOUT + ".*", CHECKPOINT, MODE, FAILOVER);
         for (var c : List.of(TaskManagerOptions.class, NettyShuffleEnvironmentOptions.class, ExecutionOptions.class,
                 RestartStrategyOptions.class, JobManagerOptions.class, CheckpointingOptions.class))
-            for (var f : c.getFields())
-                if (f.get(null) instanceof ConfigOption<?> o && o.key().matches(ours)) OPTIONS.put(o.key(), o);
+            for (var o : optionsOf(c))
+                if (o.key().matches(ours)) OPTIONS.put(o.key(), o);
         for (var o : OPTIONS.values()) {
             List<String> old = new ArrayList<>();
             o.fallbackKeys().forEach(k -> old.add(k.getKey()));
@@ -124,11 +133,70 @@ public class ConfigVectors {
         });
     }
 
+    static MemorySize networkSize(Map<String, Object> conf) {
+        return TaskExecutorProcessUtils.processSpecFromConfig(flink(conf)).getNetworkMemSize();
+    }
+
+    /**
+     * Flink also refuses a configuration for parts of the JVM that the network's size does not depend on.
+     * This asks again with those parts out of the way, and returns null if they were not the cause.
+     */
+    static Object networkSizeAlone(Map<String, Object> conf) {
+        var c = flink(conf);
+        boolean heap = c.contains(TaskManagerOptions.TASK_HEAP_MEMORY);
+        var alone = new HashMap<>(conf);
+        if (conf.containsKey(M + "flink.size") || heap && c.contains(TaskManagerOptions.MANAGED_MEMORY_SIZE))
+            alone.keySet().removeIf(k -> k.startsWith(M + "process.") || k.startsWith(M + "jvm-"));
+        try {
+            var min = c.get(TaskManagerOptions.NETWORK_MEMORY_MIN);
+            if (heap || min.compareTo(c.get(TaskManagerOptions.NETWORK_MEMORY_MAX)) > 0) return plain(networkSize(alone));
+            for (String k : List.of("framework.heap.size", "framework.off-heap.size", "task.off-heap.size", "managed.size", "network.min"))
+                alone.put(M + k, "0");
+            return plain(Collections.max(List.of(min, networkSize(alone))));
+        } catch (RuntimeException e) {
+            return null;
+        }
+    }
+
+    static void memory(Map<String, Object> conf) throws Exception {
+        var v = map("kind", "network_memory", "config", conf);
+        emit(v, () -> {
+            try { return plain(networkSize(conf)); } catch (RuntimeException e) {
+                Object alone = networkSizeAlone(conf);
+                if (alone != null) v.put("network_alone", alone);
+                throw e;
+            }
+        });
+    }
+
     static void memory(String total, Object... kv) throws Exception {
         var conf = map(kv);
         conf.put(M + "flink.size", total);
-        emit(map("kind", "network_memory", "config", conf),
-            () -> plain(TaskExecutorProcessUtils.processSpecFromConfig(flink(conf)).getNetworkMemSize()));
+        memory(conf);
+    }
+
+    /** Takes keys under taskmanager.memory, as in "process.size=1g network.min=0". */
+    static void layout(String... cases) throws Exception {
+        for (String keys : cases) {
+            var conf = map();
+            for (String pair : keys.split(" ")) conf.put(M + pair.split("=")[0], pair.split("=")[1]);
+            memory(conf);
+        }
+    }
+
+    /** Lists every key that Flink declares, under its current and its older names. */
+    static void allKeys() throws Exception {
+        var keys = new TreeSet<String>();
+        var home = Path.of(Configuration.class.getProtectionDomain().getCodeSource().getLocation().toURI());
+        try (var jar = new JarFile(home.toFile())) {
+            for (var entry : Collections.list(jar.entries()))
+                if (entry.getName().matches("org/apache/flink/(?!shaded).*Options\\.class"))
+                    for (var o : optionsOf(Class.forName(entry.getName().replace(".class", "").replace('/', '.')))) {
+                        keys.add(o.key());
+                        o.fallbackKeys().forEach(k -> keys.add(k.getKey()));
+                    }
+        }
+        emit(map("kind", "all_keys"), () -> keys);
     }
 
     /** "yaml" is config.yaml as Flink loads it; "legacy_yaml" is flink-conf.yaml as its migration tool reads it. */
@@ -152,6 +220,7 @@ public class ConfigVectors {
 
     static void fixedCases() throws Exception {
         options();
+        allKeys();
         for (String u : TIME_UNITS) values("duration", "3 " + u);
         values("duration", "10 s", "10s", "2min", "10000", "10 S", "2 MIN", " 10\ts ", "010s", "0", "", " ", "s", "-1", "-1 s",
             "+1 s", "1.5 s", "1h30m", "1e3", "1_000", "1\u00a0s", "PT10S", "pt10s", "PT0.5S", "PT0,5S", "PT1.S", "P1D", "P1DT2H3M4.5S",
@@ -214,6 +283,20 @@ public class ConfigVectors {
         memory("4g", M + "network.max", "32m");
         memory("4g", "taskmanager.network.numberOfBuffers", "4096");
         for (String f : List.of("0", "0.25", "1", "-0.1")) memory("4g", M + "network.fraction", f);
+        for (String size : List.of("0", "447m", "448m", "600m", "1g", "1728m", "1920m", "4g", "10g", "16000m", "1t")) layout("process.size=" + size);
+        for (String keys : List.of("jvm-metaspace.size=1g", "jvm-metaspace.size=4g", "jvm-overhead.fraction=0.2", "jvm-overhead.fraction=1",
+                "jvm-overhead.min=1g", "jvm-overhead.min=2g", "jvm-overhead.max=100m", "jvm-overhead.max=200m", "flink.size=1g", "flink.size=3g",
+                "flink.size=8g", "task.heap.size=1g managed.size=1g", "task.heap.size=1g managed.size=1700m", "network.min=4g", "managed.size=8g"))
+            layout("process.size=4g " + keys);
+        for (String total : List.of("flink.size=4g ", "process.size=4800m ", ""))
+            for (String keys : List.of("managed.size=1g", "size=1g", "managed.size=0", "managed.size=4g", "managed.size=1g managed.fraction=0.7",
+                    "managed.size=1g network.max=128m", "managed.size=1g network.min=1g", "managed.size=1g network.fraction=0.5",
+                    "managed.size=1g framework.heap.size=0 framework.off-heap.size=1m task.off-heap.size=300m", "managed.size=1792m",
+                    "managed.size=8388607t task.off-heap.size=8388607t"))
+                layout(total + "task.heap.size=2g " + keys);
+        for (String total : List.of("flink.size=4g ", "process.size=4800m "))
+            layout(total + "task.heap.size=2g", total + "task.heap.size=3g", total + "task.heap.size=1g managed.fraction=0.05",
+                total + "task.heap.size=1g managed.fraction=1", total + "managed.fraction=0.9", total + "managed.size=1g");
 
         for (String text : List.of("", "# comment\n", "restart-strategy.type: fixed-delay\nrestart-strategy.fixed-delay.delay: 10 s\n",
                 "restart-strategy:\n  type: fixed-delay\n  fixed-delay:\n    attempts: 3\n",
@@ -229,6 +312,15 @@ public class ConfigVectors {
             file("yaml", text);
             file("legacy_yaml", text);
         }
+        for (String text : List.of("%YAML 1.2\n---\na: 1\n", "%YAML 1.1\n---\na: 1\n", "%YAML 1.3\n---\na: 1\n", "%YAML 2.0\n---\na: 1\n",
+                "\ufeff# note\r\n\r\n%YAML   1.2 # note\r\n---\r\na: 1\r\n...\r\n", "%YAML 1.2\na: 1\n", "%YAML 1.2\n%YAML 1.2\n---\na: 1\n",
+                "%TAG !x! tag:example.com,2000:\n%YAML 1.2\n---\na: 1\n", "%OTHER x\n---\na: 1\n", "a: \"x\n%YAML 1.2\"\n", "a: |\n  %YAML 1.2\n",
+                "a: \"x\\/y\"\n", "a: !!str 1\n", "2024-01-01: x\n", "1_000: x\n", "0b1: x\n", "on: x\n", "true: x\n", "1.5: x\n", "a:\n  0: x\n",
+                "a: 2024-01-01\n", "a: 12:30\n", "a: =\n", "a: <<\n", "a: [x:y, s3://b/c?d]\n", "a: {b:1, c: 2}\n", "a: [?x]\n",
+                "a: 1\t# note\n", "a:\t1\n", "a: 1\n\t\nb: 2\n", "a: 1\n\t# note\nb: 2\n", "# \ud83d\ude00\na: \ud83d\ude00\n", "# x\u2028y\na: 1\n", "# x\u0085y\na: 1\n",
+                "a: x\u2028y\n", "a: 1\n\ufeff# note\nb: 2\n", "a: >\n  x\n  y\n", "a: x\n  y\n", "a: 'x\ny'\n", "a: -Dx=y -Dz=\"w\"\n", "a: %x\n", "a: @x\n", "a: *\n", "a: []\n",
+                "a: [x,\ny]\n", "a:\n- x\n", "a: Null\n", "a: \u001b\n", "a: 1\n---\n", "a: 99999999999999999999\n"))
+            file("yaml", text);
     }
 
     static String pick(Random r, String... xs) { return xs[r.nextInt(xs.length)]; }
@@ -249,6 +341,23 @@ public class ConfigVectors {
                 : o.defaultValue() instanceof Integer ? "" + r.nextInt(20)
                 : "" + (r.nextInt(11) + (key.endsWith("multiplier") ? 10 : 0)) / 10.0);
         });
+        return m;
+    }
+
+    /** Sizes a task manager in one of Flink's three ways, or in several at once. */
+    static Map<String, Object> randomLayout(Random r) {
+        int total = r.nextInt(1024, r.nextBoolean() ? 8192 : 131072), way = r.nextInt(8);
+        var m = map();
+        if (way < 5) m.put(M + "process.size", total + r.nextInt(300, 1400) + "m");
+        if (way >= 4 && way < 7) m.put(M + "flink.size", total * 1024L + r.nextInt(1024) + "k");
+        if (way == 7 || r.nextInt(3) == 0) m.put(M + "task.heap.size", total * r.nextInt(10, 55) / 100 + "m");
+        if (way == 7 || r.nextInt(3) == 0) m.put(M + pick(r, "managed.size", "managed.size", "size"), total * r.nextInt(45) / 100 + "m");
+        for (String k : List.of("managed", "network", "jvm-overhead"))
+            if (r.nextInt(3) == 0) m.put(M + k + ".fraction", "" + r.nextInt(450) / 1000.0);
+        for (String k : List.of("framework.heap.size", "framework.off-heap.size", "task.off-heap.size", "jvm-metaspace.size", "jvm-overhead.min", "network.min"))
+            if (r.nextInt(5) == 0) m.put(M + k, r.nextInt(1, 512) + "m");
+        for (String k : List.of("jvm-overhead.max", "network.max"))
+            if (r.nextInt(4) == 0) m.put(M + k, r.nextInt(128, 8192) + "m");
         return m;
     }
 
@@ -278,5 +387,6 @@ public class ConfigVectors {
                 default -> memory(r.nextInt(2048, 65536) + "m", M + "network.fraction", "" + r.nextInt(31) / 100.0,
                     M + "network.min", r.nextInt(512) + "m", M + "network.max", r.nextInt(256, 8192) + "m");
             }
+        for (int i = 0; i < Integer.parseInt(args[1]) / 2; i++) memory(randomLayout(r));
     }
 }
