@@ -250,6 +250,22 @@ func TestNamesStayApartAndCanBeForgotten(t *testing.T) {
 	require.ElementsMatch(t, plain, slices.Collect(maps.Keys(scrape(t, registry))))
 }
 
+func TestSamplesComeByNameAndIndex(t *testing.T) {
+	registry, edge := metricstest.Registry(t, 10), metricstest.Connect(t, metricstest.Budget(t), exchange.Pointwise(12, 12))
+	defer edge.Close()
+	var want, got []string
+	for _, name := range []string{"a", "b", "c", "d"} {
+		defer registry.Edge(name, edge.Writers, nil).Close()
+		for task := range strings.FieldsSeq("0 1 2 3 4 5 6 7 8 9 other") {
+			want = append(want, name+" "+task)
+		}
+	}
+	for s := range registry.Samples() {
+		got = append(got, strings.Join(s.Labels, " "))
+	}
+	require.Equal(t, want, slices.Compact(got))
+}
+
 func TestSamplesCanStopEarly(t *testing.T) {
 	registry := metricstest.Registry(t, 64)
 	metricstest.Everything(t, registry, "x")

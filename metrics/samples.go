@@ -18,16 +18,18 @@ type Sample struct {
 }
 
 // Samples reads every watched object, and yields each series once. Samples of
-// one object come together; the order is otherwise not defined. It is what an
-// exporter for another monitoring system would call.
+// one object come together, and objects of one type come by name and then by index.
+// It is what an exporter for another monitoring system would call.
 func (r *Registry) Samples() iter.Seq[Sample] {
 	return func(yield func(Sample) bool) {
 		first := 0
 		for _, f := range families {
-			for name, tallies := range r.members(f) {
-				for index, row := range r.combine(f, tallies) {
+			members := r.members(f)
+			for _, name := range slices.Sorted(maps.Keys(members)) {
+				rows := r.combine(f, members[name])
+				for _, index := range slices.Sorted(maps.Keys(rows)) {
 					labels := r.labels(f, name, index)
-					for i, value := range row {
+					for i, value := range rows[index] {
 						if !yield(Sample{first + i, labels, value}) {
 							return
 						}

@@ -8,7 +8,9 @@ package otelmetrics
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
+	"sync"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -18,35 +20,83 @@ import (
 
 const scope = "github.com/headrace/headrace/metrics/otelmetrics"
 
-// Register makes the instruments, which read the registry at each collection
-// until the registration's Unregister is called.
-func Register(provider metric.MeterProvider, registry *metrics.Registry) (metric.Registration, error) {
-	meter, definitions := provider.Meter(scope), metrics.Definitions()
-	instruments := make([]metric.Observable, len(definitions))
-	for i, d := range definitions {
-		var err error
-		if instruments[i], err = newInstrument(meter, d); err != nil {
-			return nil, fmt.Errorf("making the instrument %s: %w", d.Name, err)
+// defaultLimit is that of OpenTelemetry's specification and SDK.
+const defaultLimit = 2000
+
+// overflowAttributes are those of the series that the specification gives to all beyond the limit.
+var overflowAttributes = []metric.ObserveOption{metric.WithAttributes(attribute.Bool("otel.metric.overflow", true))}
+
+// An Option changes what [Register] does.
+type Option func(*settings)
+
+type settings struct{ limit int }
+
+// WithCardinalityLimit sets the most series that one instrument reports, the
+// overflow series included. The default is the SDK's, 2000, and 0 or less means no
+// limit. If you give the SDK another limit, give the same one here.
+func WithCardinalityLimit(limit int) Option {
+	return func(s *settings) {
+		if s.limit = limit; limit <= 0 {
+			s.limit = math.MaxInt
 		}
 	}
-	return meter.RegisterCallback(func(_ context.Context, observer metric.Observer) error {
-		var names, values []string
-		var options []metric.ObserveOption
-		for sample := range registry.Samples() {
-			d := definitions[sample.Metric]
-			// An object's samples come together, and a set of attributes is dear.
-			if !slices.Equal(names, d.Labels) || !slices.Equal(values, sample.Labels) {
-				names, values = d.Labels, sample.Labels
-				options = []metric.ObserveOption{attributes(names, values)}
-			}
-			if instrument := instruments[sample.Metric]; isFloat(d) {
-				observer.ObserveFloat64(instrument.(metric.Float64Observable), sample.Value, options...)
-			} else {
-				observer.ObserveInt64(instrument.(metric.Int64Observable), int64(sample.Value), options...)
-			}
+}
+
+// Register makes the instruments, which read the registry at each collection
+// until the registration's Unregister is called.
+func Register(provider metric.MeterProvider, registry *metrics.Registry, options ...Option) (metric.Registration, error) {
+	s := settings{limit: defaultLimit}
+	for _, option := range options {
+		option(&s)
+	}
+	meter, c := provider.Meter(scope), &collector{registry: registry, definitions: metrics.Definitions()}
+	for _, d := range c.definitions {
+		instrument, err := newInstrument(meter, d)
+		if err != nil {
+			return nil, fmt.Errorf("making the instrument %s: %w", d.Name, err)
 		}
-		return nil
-	}, instruments...)
+		c.instruments = append(c.instruments, instrument)
+		c.ledgers = append(c.ledgers, &ledger{kind: d.Kind, room: s.limit - 1, byLabels: map[labelValues]*series{}})
+	}
+	return meter.RegisterCallback(c.collect, c.instruments...)
+}
+
+// A collector has an instrument and a ledger for each definition.
+type collector struct {
+	registry    *metrics.Registry
+	definitions []metrics.Definition
+	instruments []metric.Observable
+
+	mu      sync.Mutex // Several readers may collect at once.
+	ledgers []*ledger
+}
+
+func (c *collector) collect(_ context.Context, observer metric.Observer) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var names, values []string
+	var shared []metric.ObserveOption
+	for sample := range c.registry.Samples() {
+		c.ledgers[sample.Metric].record(sample, func() []metric.ObserveOption {
+			// An object's samples come together, and a set of attributes is dear.
+			if labels := c.definitions[sample.Metric].Labels; !slices.Equal(names, labels) || !slices.Equal(values, sample.Labels) {
+				names, values = labels, sample.Labels
+				shared = []metric.ObserveOption{attributes(names, values)}
+			}
+			return shared
+		})
+	}
+	for i, instrument := range c.instruments {
+		float := isFloat(c.definitions[i])
+		c.ledgers[i].report(func(p point) {
+			if float {
+				observer.ObserveFloat64(instrument.(metric.Float64Observable), p.value, p.attributes...)
+			} else {
+				observer.ObserveInt64(instrument.(metric.Int64Observable), int64(p.value), p.attributes...)
+			}
+		})
+	}
+	return nil
 }
 
 func isFloat(d metrics.Definition) bool { return d.Unit == "s" }

@@ -69,6 +69,7 @@ func TestEveryDefinitionIsAnInstrument(t *testing.T) {
 	require.Len(t, got, len(metrics.Definitions()))
 	for _, d := range metrics.Definitions() {
 		require.NotEmpty(t, got[d.Name].values, d.Name)
+		require.LessOrEqual(t, len(d.Labels), 2, "a ledger tells series apart by two labels")
 		require.Equal(t, instrument{d.Unit, d.Help, d.Kind, got[d.Name].values}, got[d.Name], d.Name)
 		for other := range got {
 			require.NotContains(t, other, d.Name+".", "a name must not also be a namespace")

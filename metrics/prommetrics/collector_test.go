@@ -23,8 +23,12 @@ import (
 )
 
 func scrape(t *testing.T, registry *metrics.Registry) string {
+	return scrapeUnder(t, nil, prommetrics.NewCollector(registry))
+}
+
+func scrapeUnder(t *testing.T, constant prometheus.Labels, collector prometheus.Collector) string {
 	gatherer := prometheus.NewPedanticRegistry()
-	require.NoError(t, gatherer.Register(prommetrics.NewCollector(registry)))
+	require.NoError(t, prometheus.WrapRegistererWith(constant, gatherer).Register(collector))
 	server := httptest.NewServer(promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{}))
 	defer server.Close()
 	response, err := server.Client().Get(server.URL)
@@ -57,8 +61,33 @@ func TestScrapeAcrossARestart(t *testing.T) {
 		`headrace_connection_up{peer="x"} 1`,
 		`headrace_job_restarts_total{job_name="x"} 2`,
 		`headrace_job_regions{job_name="x",state="finished"} 1`,
-		`headrace_region_restarts_total{job_name="x",region="0"} 2`,
+		`headrace_region_restarts_total{failover_region="0",job_name="x"} 2`,
 	})
+}
+
+func TestUsualConstantLabelsAreFree(t *testing.T) {
+	registry := metricstest.Registry(t, 64)
+	metricstest.Everything(t, registry, "x")
+	constant := prometheus.Labels{"region": "eu"}
+	require.Contains(t, scrapeUnder(t, constant, prommetrics.NewCollector(registry)),
+		`headrace_region_restarts_total{failover_region="0",job_name="x",region="eu"} 1`)
+	for name := range strings.FieldsSeq("job instance zone cluster namespace pod node host service app env version") {
+		constant[name] = "y"
+	}
+	require.Equal(t, len(metrics.Definitions()), strings.Count(scrapeUnder(t, constant, prommetrics.NewCollector(registry)), "# TYPE "))
+}
+
+func TestAPrefixFreesEveryLabel(t *testing.T) {
+	registry := metricstest.Registry(t, 64)
+	metricstest.Everything(t, registry, "x")
+	constant := prometheus.Labels{}
+	for _, d := range metrics.Definitions() {
+		for _, label := range d.Labels {
+			constant[label] = "y"
+		}
+	}
+	require.Regexp(t, `headrace_writer_records_total{.*,edge="y",.*our_edge="x",our_task="1",.*task="y"} 3`,
+		scrapeUnder(t, constant, prommetrics.NewCollector(registry, prommetrics.WithLabelPrefix("our_"))))
 }
 
 func TestEveryMetricPassesTheLinter(t *testing.T) {
@@ -102,7 +131,7 @@ func TestDocsListEveryMetricAndNoOther(t *testing.T) {
 		name := regexp.MustCompile(`# HELP (` + stem + `\w*) ` + regexp.QuoteMeta(d.Help)).FindStringSubmatch(text)
 		require.NotNil(t, name, d.Name)
 		rows = append(rows, fmt.Sprintf("| `%s` | `%s` | %s | `%s` | %s | %s |",
-			name[1], d.Name, kinds[d.Kind], d.Unit, strings.Join(d.Labels, ", "), d.Help))
+			name[1], d.Name, kinds[d.Kind], d.Unit, strings.Replace(strings.Join(d.Labels, ", "), "region", "failover_region", 1), d.Help))
 	}
 	documented := regexp.MustCompile("(?m)^\\| `headrace_\\w+` \\| `headrace\\..*$").FindAllString(string(page), -1)
 	require.Equal(t, rows, documented, "the table should be:\n%s", strings.Join(rows, "\n"))
