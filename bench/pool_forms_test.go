@@ -29,7 +29,7 @@ func timeForm(b *testing.B, name, impl string, open func(b *testing.B) (run func
 
 func formsBudget(b *testing.B, segments int) *pool.Global {
 	config := pool.DefaultConfig()
-	config.Memory, config.SegmentSize = int64(segments)*formsSegment, formsSegment
+	config.Memory, config.SegmentSize, config.Headroom = int64(segments)*formsSegment, formsSegment, 0
 	budget, err := pool.NewGlobal(config)
 	require.NoError(b, err)
 	b.Cleanup(func() { require.NoError(b, budget.Close()) })

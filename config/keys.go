@@ -169,7 +169,7 @@ func (v *values) bufferOptions() []option {
 	return []option{
 		{key: keySegment, value: bufferSize(&v.pool.SegmentSize), field: segmentSizeField},
 		{
-			key: networkPrefix + "buffers-request-timeout", value: duration(&v.pool.RequestTimeout), field: "pool.Config.RequestTimeout",
+			key: networkPrefix + "buffers-request-timeout", value: orNever(&v.pool.RequestTimeout, parseDuration, pool.NoTimeout), field: "pool.Config.RequestTimeout",
 			deprecated: []string{networkPrefix + "exclusive-buffers-request-timeout-ms"},
 		},
 		{key: networkPrefix + "buffers-per-channel", value: integer(&x.Buffers.PerChannel), field: "pool.Sizing.PerChannel"},

@@ -104,21 +104,29 @@ func parseSize(text string) (int64, error) {
 	return int64(s), err
 }
 
-func duration(field *time.Duration) value { return bind(field, parseDuration, formatDuration) }
-
 // millis is a duration that Flink cuts to whole milliseconds.
 func millis(field *time.Duration) value { return bind(field, parseMillis, formatDuration) }
 
 // flushTimeout also takes -1, which Flink's documentation gives for "never".
 func flushTimeout(field *time.Duration) value {
+	return orNever(field, parseMillis, exchange.NeverFlush)
+}
+
+// orNever is a duration for which -1 stands for never.
+func orNever(field *time.Duration, parse func(string) (time.Duration, error), never time.Duration) value {
 	return bind(field, func(text string) (time.Duration, error) {
 		if rest, negative := strings.CutPrefix(fold(text), "-"); negative {
 			if d, _ := parseDuration(rest); d == time.Millisecond {
-				return exchange.NeverFlush, nil
+				return never, nil
 			}
 		}
-		return parseMillis(text)
-	}, formatDuration)
+		return parse(text)
+	}, func(d time.Duration) string {
+		if d == never {
+			return "-1"
+		}
+		return formatDuration(d)
+	})
 }
 
 // checkpointsOff is what Flink's way to turn checkpoints off reads as: an

@@ -294,7 +294,7 @@ func TestStarvedGateStartsWhenBuffersComeFree(t *testing.T) {
 }
 
 func TestWaitForRequiredBuffersEndsWithTheRequestTimeout(t *testing.T) {
-	timeout := pool.DefaultConfig().RequestTimeout
+	timeout := xt.RequestTimeout
 	xt.Local.Run(t, func(t *testing.T, _ xt.Transport) {
 		budget, start := xt.Budget(t, 10, 256), time.Now()
 		hoardBudget(t, budget, 10)

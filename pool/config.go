@@ -13,6 +13,9 @@ import (
 // Unlimited stands for "no limit" wherever a number of buffers is a limit.
 const Unlimited = math.MaxInt32
 
+// NoTimeout as a Config.RequestTimeout leaves it to the context to end a wait.
+const NoTimeout time.Duration = -1
+
 const (
 	minSegmentSize = 64
 	maxSegmentSize = 1 << 30
@@ -24,14 +27,18 @@ type Config struct {
 	Memory int64
 	// SegmentSize is the size of every buffer: a power of two from 64 B to 1 GiB.
 	SegmentSize int
-	// RequestTimeout bounds the wait for required buffers that other pools still hold.
+	// Headroom is the fraction of the budget that optional, borrowed and overdraft
+	// buffers leave free, so that a new pool can start at once.
+	Headroom float64
+	// RequestTimeout bounds the wait for required buffers that other pools still
+	// hold. See also [NoTimeout].
 	RequestTimeout time.Duration
 }
 
-// DefaultConfig returns a budget of 64 MiB in 32 KiB segments, with a request
-// timeout of 30 s.
+// DefaultConfig returns a budget of 64 MiB in 32 KiB segments, with a sixteenth
+// as headroom and no request timeout.
 func DefaultConfig() Config {
-	return Config{Memory: 64 << 20, SegmentSize: 32 << 10, RequestTimeout: 30 * time.Second}
+	return Config{Memory: 64 << 20, SegmentSize: 32 << 10, Headroom: 1.0 / 16, RequestTimeout: NoTimeout}
 }
 
 // Validate reports every setting that is out of range.
@@ -42,7 +49,9 @@ func (c Config) Validate() error {
 		invalid.Unless(sizeIsValid, "pool.Config.SegmentSize", c.SegmentSize, "a power of two from 64 B to 1 GiB"),
 		invalid.Unless(!sizeIsValid || segments >= 1 && segments <= Unlimited,
 			"pool.Config.Memory", c.Memory, "the size of 1 to 2147483647 segments"),
-		invalid.Unless(c.RequestTimeout >= 0, "pool.Config.RequestTimeout", c.RequestTimeout, "0 or more"),
+		invalid.Unless(c.Headroom >= 0 && c.Headroom <= 1, "pool.Config.Headroom", c.Headroom, "0 to 1"),
+		invalid.Unless(c.RequestTimeout >= 0 || c.RequestTimeout == NoTimeout,
+			"pool.Config.RequestTimeout", c.RequestTimeout, "0 or more, or NoTimeout"),
 	)
 }
 
@@ -64,7 +73,11 @@ func (s Share) validate() error {
 // LocalConfig sets up a [Local].
 type LocalConfig struct {
 	Share
-	// Overdraft is the number of buffers that may be borrowed past the pool's size.
+	// Ceiling is the number of buffers that the pool may reach by borrowing memory
+	// that other pools leave idle. At or below the pool's size it borrows nothing.
+	Ceiling int
+	// Overdraft is the number of buffers that may be taken past the pool's size, or
+	// its ceiling, to finish the work at hand.
 	Overdraft int
 	// Subpartitions is the number of accounts that GetFor can charge.
 	Subpartitions int
@@ -88,6 +101,7 @@ func DefaultLocalConfig(share Share) LocalConfig {
 func (c LocalConfig) Validate() error {
 	return errors.Join(
 		c.validate(),
+		invalid.Unless(c.Ceiling >= 0, "pool.LocalConfig.Ceiling", c.Ceiling, "0 or more"),
 		invalid.Unless(c.Overdraft >= 0, "pool.LocalConfig.Overdraft", c.Overdraft, "0 or more"),
 		invalid.Unless(c.Subpartitions >= 0 && c.Subpartitions <= maxChannels,
 			"pool.LocalConfig.Subpartitions", c.Subpartitions, "0 to 16777216"),

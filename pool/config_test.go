@@ -13,7 +13,7 @@ import (
 )
 
 func TestDefaults(t *testing.T) {
-	assert.Equal(t, pool.Config{Memory: 64 << 20, SegmentSize: 32 << 10, RequestTimeout: 30 * time.Second}, pool.DefaultConfig())
+	assert.Equal(t, pool.Config{Memory: 64 << 20, SegmentSize: 32 << 10, Headroom: 0.0625, RequestTimeout: pool.NoTimeout}, pool.DefaultConfig())
 	assert.Equal(t, pool.LocalConfig{Share: share(1, 2), Overdraft: 5, MaxPerSubpartition: 10}, pool.DefaultLocalConfig(share(1, 2)))
 
 	budget, err := pool.NewGlobal(pool.DefaultConfig())
@@ -25,14 +25,15 @@ func TestDefaults(t *testing.T) {
 func TestInvalidBudget(t *testing.T) {
 	const sizes, amounts = ", want a power of two from 64 B to 1 GiB", ", want the size of 1 to 2147483647 segments"
 	for want, config := range map[string]pool.Config{
-		"pool.Config.SegmentSize is 0" + sizes:              {},
-		"pool.Config.SegmentSize is -64" + sizes:            {Memory: 1024, SegmentSize: -64},
-		"pool.Config.SegmentSize is 32" + sizes:             {Memory: 1024, SegmentSize: 32},
-		"pool.Config.SegmentSize is 96" + sizes:             {Memory: 1024, SegmentSize: 96},
-		"pool.Config.Memory is 63" + amounts:                {Memory: 63, SegmentSize: 64},
-		"pool.Config.Memory is -1" + amounts:                {Memory: -1, SegmentSize: 64},
-		"pool.Config.Memory is 137438953472" + amounts:      {Memory: 64 << 31, SegmentSize: 64},
-		"pool.Config.RequestTimeout is -1s, want 0 or more": {Memory: 64, SegmentSize: 64, RequestTimeout: -time.Second},
+		"pool.Config.SegmentSize is 0" + sizes:                            {},
+		"pool.Config.SegmentSize is -64" + sizes:                          {Memory: 1024, SegmentSize: -64},
+		"pool.Config.SegmentSize is 32" + sizes:                           {Memory: 1024, SegmentSize: 32},
+		"pool.Config.SegmentSize is 96" + sizes:                           {Memory: 1024, SegmentSize: 96},
+		"pool.Config.Memory is 63" + amounts:                              {Memory: 63, SegmentSize: 64},
+		"pool.Config.Memory is -1" + amounts:                              {Memory: -1, SegmentSize: 64},
+		"pool.Config.Memory is 137438953472" + amounts:                    {Memory: 64 << 31, SegmentSize: 64},
+		"pool.Config.Headroom is 1.5, want 0 to 1":                        {Memory: 64, SegmentSize: 64, Headroom: 1.5},
+		"pool.Config.RequestTimeout is -1s, want 0 or more, or NoTimeout": {Memory: 64, SegmentSize: 64, RequestTimeout: -time.Second},
 	} {
 		_, err := pool.NewGlobal(config)
 		assert.EqualError(t, err, want)

@@ -51,8 +51,8 @@ func ExampleGlobal_NewLocal() {
 		fmt.Println(shortage.Needed, "needed,", shortage.Free, "free")
 	}
 	// Output:
-	// 32
-	// 20 12
+	// 30
+	// 18 12
 	// 17 needed, 16 free
 }
 

@@ -1,36 +1,17 @@
 package pool
 
 import (
-	"container/list"
 	"slices"
-	"sync"
-
-	"go.uber.org/atomic"
 
 	"github.com/headrace/headrace/overdraft"
 )
 
 // A Global is a memory budget. Its methods are safe for concurrent use.
 type Global struct {
-	config Config
-	total  int
-	lends  atomic.Bool // a segment is free that no pool requires; spares overdraft a futile lock
-
-	// mu guards the books of the budget and of all its pools. Whoever changes
-	// them leaves through unlock, which notifies pools only once mu is free.
-	mu       sync.Mutex
-	closed   bool
-	pools    list.List // of *Local, oldest first; a closed pool stays until it owns nothing
-	open     int       // pools not closed
-	idle     [][]byte  // allocated memory that no pool owns
-	owned    int       // segments that pools own, in use or not
-	peak     int
-	required int   // sum of the required shares
-	claims   int   // required segments that their pools do not own yet
-	appetite int64 // sum of the optional shares
-	rationed bool  // some pool is below its Max
-	starved  []*Local
-	toNotify []*Local
+	ledger *ledger
+	// reserve is set if this is a guarantee. It is a pool that is never used, and
+	// requires the part of the guarantee that no other does.
+	reserve *Local
 }
 
 // NewGlobal returns a budget. It allocates no segment until one is used.
@@ -38,16 +19,31 @@ func NewGlobal(config Config) (*Global, error) {
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}
-	return &Global{config: config, total: int(config.Memory / int64(config.SegmentSize))}, nil
+	return &Global{ledger: newLedger(config)}, nil
 }
 
 // SegmentSize returns the size of every buffer.
-func (g *Global) SegmentSize() int { return g.config.SegmentSize }
+func (g *Global) SegmentSize() int { return g.ledger.config.SegmentSize }
 
 // NewLocal admits a pool, or returns a [*ShortageError] if its required share
 // cannot be guaranteed. It does not wait: if other pools hold optional buffers
 // that the new pool requires, its first requests wait for those.
-func (g *Global) NewLocal(config LocalConfig) (*Local, error) {
+func (g *Global) NewLocal(config LocalConfig) (*Local, error) { return g.newLocal(config, false) }
+
+// Guarantee sets a required share aside that outlives pools, or returns a
+// [*ShortageError]. The result stands for the same budget wherever one is needed.
+// Pools made from it take their required shares out of those segments and give
+// them back when they close, so their successors never wait for a neighbour.
+// Close it to give the share up.
+func (g *Global) Guarantee(segments int) (*Global, error) {
+	reserve, err := g.newLocal(LocalConfig{Share: Share{segments, segments}}, true)
+	if err != nil {
+		return nil, err
+	}
+	return &Global{g.ledger, reserve}, nil
+}
+
+func (g *Global) newLocal(config LocalConfig, isReserve bool) (*Local, error) {
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}
@@ -55,46 +51,58 @@ func (g *Global) NewLocal(config LocalConfig) (*Local, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := newLocal(g, config, account)
+	l := g.ledger
+	p := newLocal(l, config, account)
+	if p.guarantor = g.reserve; isReserve {
+		p.guaranteed = config.Required
+	}
 
-	g.mu.Lock()
-	defer g.unlock()
-	if g.closed {
+	l.mu.Lock()
+	defer l.unlock()
+	if l.closed || g.reserve != nil && g.reserve.closed.Load() {
 		return nil, ErrClosed
 	}
-	if err := g.admit(p, config.Share); err != nil {
+	if err := l.admit(p, config.Share); err != nil {
 		return nil, err
 	}
-	p.entry = g.pools.PushBack(p)
-	g.open++
-	g.setShare(p, config.Share)
+	l.enrol(p)
+	l.setCeiling(p, config.Ceiling)
+	l.setShare(p, config.Share)
 	return p, nil
 }
 
 // ReleaseIdle hands every segment that is not in use back to the Go runtime, and
 // returns their size in bytes. They are allocated again when needed.
 func (g *Global) ReleaseIdle() int64 {
-	g.mu.Lock()
-	defer g.unlock()
-	for _, p := range g.members() {
-		for g.reclaim(p) {
-		}
+	l := g.ledger
+	l.mu.Lock()
+	defer l.unlock()
+	for _, p := range l.members() {
+		l.trim(p, 0)
 	}
-	released := int64(len(g.idle)) * int64(g.config.SegmentSize)
-	g.idle = nil
+	released := l.bytes(len(l.idle))
+	l.idle = nil
 	return released
 }
 
 // Close closes every pool and frees the memory. It returns a [*LeakError] if
-// buffers are still held; they stay valid until they are released.
+// buffers or leases are still held; they stay valid until they are released.
+// Closing a guarantee closes only the pools that were made from it.
 func (g *Global) Close() error {
-	g.mu.Lock()
-	defer g.unlock()
-	g.closed = true
-	g.idle = nil
+	l := g.ledger
+	l.mu.Lock()
+	defer l.unlock()
+	if g.reserve == nil {
+		l.closed, l.idle = true, nil
+		defer l.stopSweeping()
+	}
+	pools := slices.DeleteFunc(l.members(), func(p *Local) bool { return !p.isUnder(g.reserve) })
+	for _, p := range slices.Backward(pools) { // a guarantee after its pools
+		l.closePool(p)
+	}
 	var leak LeakError
-	for _, p := range g.members() {
-		g.closePool(p)
+	for _, p := range pools {
+		leak.Leased += p.leased.Load()
 		for slot := range p.slots.held() {
 			leak.Buffers++
 			if stack := slot.Taker(); stack != "" && !slices.Contains(leak.Stacks, stack) {
@@ -102,87 +110,13 @@ func (g *Global) Close() error {
 			}
 		}
 	}
-	if leak.Buffers > 0 {
+	if leak.Buffers > 0 || leak.Leased > 0 {
 		return &leak
 	}
 	return nil
 }
 
-// members returns a copy of the list of pools, for walks that may shorten it.
-func (g *Global) members() []*Local {
-	members := make([]*Local, 0, g.pools.Len())
-	for e := g.pools.Front(); e != nil; e = e.Next() {
-		members = append(members, e.Value.(*Local))
-	}
-	return members
-}
-
-func (g *Global) closePool(p *Local) {
-	if p.closed.Swap(true) {
-		return
-	}
-	g.open--
-	g.setShare(p, Share{})
-	if p.starved {
-		g.starved = slices.DeleteFunc(g.starved, func(other *Local) bool { return other == p })
-	}
-	g.dismissIfDrained(p)
-	g.notifyLater(p)
-}
-
-func (g *Global) dismissIfDrained(p *Local) {
-	if p.closed.Load() && p.owned.Load() == 0 {
-		g.pools.Remove(p.entry)
-	}
-}
-
-// notifyLater has unlock notify p.
-func (g *Global) notifyLater(p *Local) {
-	if n := len(g.toNotify); n == 0 || g.toNotify[n-1] != p {
-		g.toNotify = append(g.toNotify, p)
-	}
-}
-
-// unlock releases mu and then notifies the pools that changed under it.
-func (g *Global) unlock() {
-	if lends := g.total-g.owned > g.claims; lends != g.lends.Load() {
-		g.lends.Store(lends)
-	}
-	pools := append(make([]*Local, 0, 8), g.toNotify...) // on the stack, if they fit
-	clear(g.toNotify)
-	g.toNotify = g.toNotify[:0]
-	g.mu.Unlock()
-	for _, p := range pools {
-		p.notify()
-	}
-}
-
-// GlobalStats is a snapshot of a budget. Its counts are segments.
-type GlobalStats struct {
-	SegmentSize int
-	Total       int
-	Required    int // guaranteed to pools
-	Allocated   int // backed by memory
-	Held        int // with pools, in use or not
-	PeakHeld    int
-	InUse       int // handed out as buffers
-	Pools       int
-}
-
-// Stats returns a snapshot. It looks at each held segment, so that getting and
-// releasing need keep no count.
-func (g *Global) Stats() GlobalStats {
-	g.mu.Lock()
-	stats := GlobalStats{
-		SegmentSize: g.config.SegmentSize, Total: g.total, Required: g.required,
-		Allocated: g.owned + len(g.idle), Held: g.owned, PeakHeld: g.peak, Pools: g.open,
-	}
-	pools := g.members()
-	g.mu.Unlock()
-	for _, p := range pools {
-		stats.InUse += p.slots.countHeld()
-	}
-	// Segments can change pools during the count, and be seen in both.
-	stats.InUse = min(stats.InUse, stats.Held)
-	return stats
+// isUnder reports whether p is a guarantee's reserve or was made from it. All pools are under nil.
+func (p *Local) isUnder(reserve *Local) bool {
+	return p == reserve || p != nil && p.guarantor.isUnder(reserve)
 }

@@ -20,7 +20,7 @@ import (
 
 // interleave stops call where it takes the budget's lock, runs meanwhile, and
 // lets call finish.
-func interleave(t *testing.T, g *Global, call, meanwhile func()) {
+func interleave(t *testing.T, g *ledger, call, meanwhile func()) {
 	done := make(chan struct{})
 	defer func() { <-done }()
 	g.mu.Lock()
@@ -65,7 +65,7 @@ func TestReleaseJustBeforeGetWaits(t *testing.T) {
 		defer cancel()
 		p, b := starvedPool(t)
 		var err error
-		interleave(t, p.global, func() { _, err = p.Get(ctx) }, b.Release)
+		interleave(t, p.ledger, func() { _, err = p.Get(ctx) }, b.Release)
 		assert.NoError(t, err)
 	})
 }
@@ -73,7 +73,7 @@ func TestReleaseJustBeforeGetWaits(t *testing.T) {
 func TestReleaseJustBeforeAvailableWaits(t *testing.T) {
 	p, b := starvedPool(t)
 	var available <-chan struct{}
-	interleave(t, p.global, func() { available = p.Available() }, b.Release)
+	interleave(t, p.ledger, func() { available = p.Available() }, b.Release)
 	assert.True(t, signal.Poll(available))
 }
 
@@ -81,7 +81,7 @@ func TestReleaseJustBeforeAvailableWaits(t *testing.T) {
 func TestReleasesJustBeforeAnOverdraft(t *testing.T) {
 	p, held := poolInUse(t, smallBudget(t, 3), DefaultLocalConfig(Share{2, 2}), 2)
 	var err error
-	interleave(t, p.global, func() { _, err = p.TryGet() }, func() {
+	interleave(t, p.ledger, func() { _, err = p.TryGet() }, func() {
 		held[0].Release()
 		held[1].Release()
 	})
@@ -92,7 +92,7 @@ func TestReleasesJustBeforeAnOverdraft(t *testing.T) {
 
 func TestGetCannotSnatchARepayment(t *testing.T) {
 	p, held := poolInUse(t, smallBudget(t, 2), LocalConfig{Share: Share{1, 1}, Overdraft: 1}, 2)
-	interleave(t, p.global, held[0].Release, func() {
+	interleave(t, p.ledger, held[0].Release, func() {
 		_, err := p.TryGet()
 		assert.ErrorIs(t, err, ErrExhausted)
 	})

@@ -2,20 +2,21 @@ package pool
 
 import (
 	"container/list"
-	"context"
 	"time"
 
 	"go.uber.org/atomic"
 
-	"github.com/headrace/headrace/buffer"
 	"github.com/headrace/headrace/internal/segment"
 	"github.com/headrace/headrace/overdraft"
 )
 
 // A Local is one task's share of a [Global]. Its methods are safe for concurrent use.
 type Local struct {
+	// leased moves without a lock as long as it needs the same number of segments.
+	leased atomic.Int64 // first, for 32-bit alignment
+
 	slots   slotSet
-	global  *Global
+	ledger  *ledger
 	account *overdraft.Account
 	onEvent func()
 
@@ -23,116 +24,51 @@ type Local struct {
 	maxCharge int32
 	atCap     atomic.Int32 // subpartitions that hold maxCharge or more
 
-	waiters   atomic.Int32
-	wake      chan struct{} // holds one token, which each leaving waiter passes on
-	available atomic.Pointer[chan struct{}]
+	sleepers  atomic.Int32                 // calls of Get that wait outside the line
+	wake      chan struct{}                // holds one token, which each leaving sleeper passes on
+	available atomic.Pointer[announcement] // changes under ledger.mu
 
-	// These change only under Global.mu.
-	size, owned  atomic.Int32
-	closed       atomic.Bool
-	requestTimer atomic.Pointer[time.Timer] // runs while required buffers are withheld
-	overdue      atomic.Bool
+	// These change only under ledger.mu.
+	size, owned atomic.Int32 // copies from standing
+	ceiling     atomic.Int32
+	closed      atomic.Bool
+	queued      atomic.Bool // waiters is not empty
+	swept       atomic.Bool
+	withholding atomic.Pointer[withholding]
 
-	// These are guarded by Global.mu.
-	share   Share
-	entry   *list.Element
-	starved bool
+	books // guarded by ledger.mu
 }
 
-func newLocal(g *Global, config LocalConfig, account *overdraft.Account) *Local {
+// books is what the ledger knows of a pool.
+type books struct {
+	standing   position
+	entry      *list.Element
+	seniority  uint64
+	guarantor  *Local // the reserve of the guarantee that the pool was made from, or nil
+	guaranteed int    // the whole guarantee, if the pool is such a reserve
+
+	leasedSegments int           // those of owned that have no slot
+	lenderAt       int           // its place among the lenders, from 1, or 0
+	shielded       time.Duration // until then, by the ledger's clock
+
+	inLine  bool
+	wanted  int // segments that a refused request asked for, or 0
+	waiters []*waiter
+	warned  bool
+}
+
+func newLocal(l *ledger, config LocalConfig, account *overdraft.Account) *Local {
 	p := &Local{
-		global:    g,
+		ledger:    l,
 		account:   account,
 		onEvent:   config.Notify,
 		charged:   make([]atomic.Int32, config.Subpartitions),
 		maxCharge: int32(min(config.MaxPerSubpartition, Unlimited)),
 		wake:      make(chan struct{}, 1),
 	}
-	p.slots.table.Store(&slotTable{})
+	p.standing.overdraft = min(config.Overdraft, Unlimited)
+	p.slots.table.Store(&noSlots)
 	return p
-}
-
-// Get returns an empty buffer, which the caller owns. Past the pool's size it
-// borrows on overdraft, and past that it waits. It fails with the context's
-// cause, [ErrClosed] or [ErrRequestTimeout].
-func (p *Local) Get(ctx context.Context) (buffer.Buffer, error) { return p.get(ctx, true) }
-
-// TryGet is Get that returns [ErrExhausted] where Get would wait.
-func (p *Local) TryGet() (buffer.Buffer, error) { return p.get(context.Background(), false) }
-
-func (p *Local) get(ctx context.Context, wait bool) (buffer.Buffer, error) {
-	hint := p.slots.hint()
-	if slot := hint.Load(); slot != nil {
-		if handle, ok := slot.Take(); ok {
-			return buffer.Buffer(handle), nil
-		}
-	}
-	return p.getElsewhere(ctx, wait, hint)
-}
-
-func (p *Local) getElsewhere(ctx context.Context, wait bool, hint *hint) (buffer.Buffer, error) {
-	if handle, ok := p.slots.takeNear(hint); ok {
-		return buffer.Buffer(handle), nil
-	}
-	b, err := p.grow()
-	if wait && err == ErrExhausted { //nolint:errorlint // never wrapped
-		b, err = p.await(ctx)
-	}
-	if err == nil {
-		hint.Store(segment.Handle(b).Slot())
-	}
-	return b, err
-}
-
-// GetFor is Get for a buffer that counts against a subpartition until it is released.
-func (p *Local) GetFor(ctx context.Context, subpartition int) (buffer.Buffer, error) {
-	b, err := p.TryGetFor(subpartition)
-	if err == ErrExhausted { //nolint:errorlint // never wrapped
-		if b, err = p.await(ctx); err == nil {
-			p.charge(b, subpartition)
-		}
-	}
-	return b, err
-}
-
-// TryGetFor is GetFor that returns [ErrExhausted] where GetFor would wait.
-func (p *Local) TryGetFor(subpartition int) (buffer.Buffer, error) {
-	_ = &p.charged[subpartition] // a bad index panics before anything is taken
-	b, err := p.takeWatched()
-	if err == nil {
-		p.charge(b, subpartition)
-	}
-	return b, err
-}
-
-// takeWatched prefers the lowest slots, whose memory is likeliest to be in a cache.
-func (p *Local) takeWatched() (buffer.Buffer, error) {
-	if handle, ok := p.slots.claim(0); ok {
-		return buffer.Buffer(handle), nil
-	}
-	return p.grow()
-}
-
-func (p *Local) charge(b buffer.Buffer, subpartition int) {
-	segment.Handle(b).Slot().Charge = uint32(subpartition) + 1
-	if p.charged[subpartition].Inc() == p.maxCharge {
-		p.atCap.Inc()
-	}
-}
-
-// grow takes one more segment from the budget.
-func (p *Local) grow() (buffer.Buffer, error) {
-	if p.owned.Load() >= p.size.Load() && !p.account.CanBorrow() && !p.closed.Load() {
-		return buffer.Buffer{}, ErrExhausted
-	}
-	slot, err := p.global.supply(p)
-	if err != nil {
-		return buffer.Buffer{}, err
-	}
-	if slot.Data == nil {
-		slot.Data = make([]byte, p.global.config.SegmentSize)
-	}
-	return buffer.Buffer(slot.Lend()), nil
 }
 
 // home keeps Recycle out of Local's public methods.
@@ -140,28 +76,29 @@ type home Local
 
 // WantsBack keeps a slot that has to pay debt from getters, which could otherwise
 // put the payment off for ever.
-func (h *home) WantsBack() bool { return h.account.Owed() > 0 }
+func (h *home) WantsBack() bool { return (*Local)(h).owes() }
 
 // Recycle pays debt with the slot, or else lists it as free.
 func (h *home) Recycle(slot *segment.Slot, charge uint32, parked bool) {
-	p, g := (*Local)(h), h.global
+	p, l := (*Local)(h), h.ledger
 	if !parked {
 		p.slots.list(slot)
 	}
-	// The pool may have shrunk since WantsBack, and passed this slot by.
-	if parked || p.account.Owed() > 0 || p.requestTimer.Load() != nil {
-		g.mu.Lock()
-		p.stopRequestTimer() // the pool is making progress on what it has
+	// The pool may have come to owe since WantsBack, and passed this slot by.
+	if parked || p.owes() || p.swept.Load() || p.withholding.Load().isUnderWay() {
+		l.mu.Lock()
+		l.endWithholding(p) // the pool is making progress on what it has
+		l.unsweep(p)
 		switch {
 		case !parked:
-			g.settle(p)
-		case slot.Data == nil || p.account.Owed() > 0:
-			g.retire(p, slot)
+			l.settle(p)
+		case slot.Data == nil || p.owes():
+			l.retire(p, slot)
 		default:
 			slot.Free()
 			p.slots.list(slot)
 		}
-		g.unlock()
+		l.unlock()
 	}
 	if charge > 0 && p.charged[charge-1].Dec() == p.maxCharge-1 {
 		p.atCap.Dec()
@@ -176,47 +113,50 @@ func (p *Local) Resize(share Share) error {
 	if err := share.validate(); err != nil {
 		return err
 	}
-	g := p.global
-	g.mu.Lock()
-	defer g.unlock()
+	l := p.ledger
+	l.mu.Lock()
+	defer l.unlock()
 	if p.closed.Load() {
 		return ErrClosed
 	}
-	if err := g.admit(p, share); err != nil {
+	if err := l.admit(p, share); err != nil {
 		return err
 	}
-	g.setShare(p, share)
+	l.setShare(p, share)
 	return nil
 }
 
-// Close gives up the pool's share and wakes its waiters. Buffers that are still
-// held stay valid, and go back to the budget when they are released.
-func (p *Local) Close() {
-	p.global.mu.Lock()
-	defer p.global.unlock()
-	p.global.closePool(p)
+// SetCeiling changes [LocalConfig.Ceiling]. Unlike Resize, it changes no other pool's size.
+func (p *Local) SetCeiling(buffers int) {
+	p.ledger.mu.Lock()
+	defer p.ledger.unlock()
+	if !p.closed.Load() {
+		p.ledger.setCeiling(p, max(buffers, 0))
+	}
 }
 
-// Size returns the number of buffers that the pool may hold without overdraft.
+// Trim gives the pool's idle optional segments back to the budget.
+func (p *Local) Trim() {
+	p.ledger.mu.Lock()
+	defer p.ledger.unlock()
+	p.ledger.trim(p, p.standing.Required)
+}
+
+// Close gives up the pool's share and wakes its waiters. Buffers and leases that
+// are still held stay valid, and go back to the budget when they are released.
+func (p *Local) Close() {
+	p.ledger.mu.Lock()
+	defer p.ledger.unlock()
+	p.ledger.closePool(p)
+}
+
+// Size returns the pool's fair part of the budget: the number of buffers that it
+// may hold without a loan or an overdraft.
 func (p *Local) Size() int { return int(p.size.Load()) }
 
 // Held returns the number of segments that the pool has taken from the budget,
 // in use or not. Like Size, and unlike Stats, it is one load.
 func (p *Local) Held() int { return int(p.owned.Load()) }
 
-// LocalStats is a snapshot of a pool. Its counts are segments.
-type LocalStats struct {
-	Size          int
-	Held          int // taken from the budget, in use or not
-	InUse         int
-	Overdraft     int // held beyond Size
-	PeakOverdraft int
-}
-
-// Stats returns a snapshot. It looks at each held segment, and takes no lock.
-func (p *Local) Stats() LocalStats {
-	return LocalStats{
-		Size: p.Size(), Held: p.Held(), InUse: p.slots.countHeld(),
-		Overdraft: p.account.Owed(), PeakOverdraft: p.account.Peak(),
-	}
-}
+// atLimit reports, without a lock, whether one more segment would be overdraft.
+func (p *Local) atLimit() bool { return p.owned.Load() >= max(p.size.Load(), p.ceiling.Load()) }

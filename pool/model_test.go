@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -49,12 +50,32 @@ func (m *model) sum(of func(*modelPool) int) (sum int) {
 func (m *model) required() int { return m.sum(func(p *modelPool) int { return p.config.Required }) }
 func (m *model) held() int     { return m.sum(func(p *modelPool) int { return p.held }) }
 
+// hasSegmentFor counts, for a required segment, on what other pools leave idle, and yields to earlier pools only.
 func (m *model) hasSegmentFor(p *modelPool) bool {
-	promised := m.sum(func(p *modelPool) int { return max(0, p.config.Required-p.held) })
-	if p.held < p.config.Required {
-		promised = 0
+	claim := func(p *modelPool) int { return max(0, p.config.Required-p.held) }
+	if claim(p) == 0 {
+		return m.total-m.held() > m.sum(claim)
 	}
-	return m.total-m.held() > promised
+	free := m.total - m.sum((*modelPool).leastHeld)
+	for _, earlier := range m.pools[:slices.Index(m.pools, p)] {
+		free -= claim(earlier)
+	}
+	return free > 0
+}
+
+func (p *modelPool) leastHeld() int { return max(len(p.inUse), min(p.held, p.config.Required)) }
+
+// followSweeps accepts the loss of idle optional segments while some pool lacks required ones.
+func (m *model) followSweeps(wasShort bool) {
+	for _, p := range m.pools {
+		if held := p.local.Held(); wasShort && held < p.held && held >= p.leastHeld() {
+			p.held = held
+		}
+	}
+}
+
+func (m *model) isShort() bool {
+	return m.total-m.held() < m.sum(func(p *modelPool) int { return max(0, p.config.Required-p.held) })
 }
 
 func (m *model) isAvailable(p *modelPool) bool {
@@ -106,14 +127,13 @@ func (m *model) create() {
 
 func (m *model) get(p *modelPool) {
 	var want error
+	short, grows := m.isShort(), false
 	switch {
 	case p.closed():
 		want = pool.ErrClosed
 	case len(p.inUse) < p.held:
 	case p.held < p.size+p.config.Overdraft && m.hasSegmentFor(p):
-		p.held++
-		p.peak = max(p.peak, p.held-p.size)
-		m.allocated, m.peak = max(m.allocated, m.held()), max(m.peak, m.held())
+		grows = true
 	default:
 		want = pool.ErrExhausted
 	}
@@ -127,6 +147,11 @@ func (m *model) get(p *modelPool) {
 	}
 	if err != want { //nolint:errorlint // never wrapped
 		m.t.Fatalf("got %v, want %v", err, want)
+	}
+	if m.followSweeps(short); grows {
+		p.held++
+		p.peak = max(p.peak, p.held-p.size)
+		m.allocated, m.peak = max(m.allocated, m.held()), max(m.peak, m.held())
 	}
 	if err == nil {
 		_, _ = b.WriteString(b.text)
@@ -176,12 +201,13 @@ func (m *model) step() {
 }
 
 func (m *model) check() {
-	want := pool.GlobalStats{
-		SegmentSize: segmentSize, Total: m.total, Required: m.required(), Allocated: m.allocated, Held: m.held(), PeakHeld: m.peak,
-	}
+	want := pool.GlobalStats{SegmentSize: segmentSize, Total: m.total, Required: m.required(), Allocated: m.allocated, PeakHeld: m.peak}
+	short := m.isShort()
 	for i, p := range m.pools {
+		m.followSweeps(short)
 		stats := pool.LocalStats{Size: p.size, Held: p.held, InUse: len(p.inUse), Overdraft: max(0, p.held-p.size), PeakOverdraft: p.peak}
-		if got := p.local.Stats(); got != stats {
+		got := p.local.Stats()
+		if stats.Withheld = got.Withheld; got != stats {
 			m.t.Fatalf("pool %d has %+v, want %+v", i, got, stats)
 		}
 		if want.InUse += len(p.inUse); !p.closed() {
@@ -195,13 +221,22 @@ func (m *model) check() {
 			p.awaited = p.local.Available()
 			require.Equal(m.t, available, isReady(p.awaited), "pool %d", i)
 		}
+		if p.awaited != nil && available && short {
+			time.Sleep(10 * time.Millisecond) // idle segments are called in by a timer
+			synctest.Wait()
+		}
 		if p.awaited != nil && isReady(p.awaited) {
 			p.awaited = nil
 		} else if p.awaited != nil && available {
 			m.t.Fatalf("pool %d is available, and its waiter was not woken", i)
 		}
 	}
-	if got := m.budget.Stats(); got != want {
+	m.followSweeps(short)
+	got := m.budget.Stats()
+	if want.Held, want.Withheld = m.held(), got.Withheld; short {
+		want.Starved = got.Starved
+	}
+	if got != want {
 		m.t.Fatalf("the budget has %+v, want %+v", got, want)
 	}
 }

@@ -1,53 +1,77 @@
 package pool
 
-import "math/bits"
+import (
+	"fmt"
+	"math/bits"
+)
 
-// This file decides each pool's size. All of it runs under Global.mu.
+// This file decides each pool's size. All of it runs under ledger.mu.
 
-func (g *Global) admit(p *Local, share Share) error {
-	if free := g.total - g.required + p.share.Required; share.Required > free {
-		return &ShortageError{Needed: share.Required, Free: free, Total: g.total, SegmentSize: g.config.SegmentSize}
+func (l *ledger) admit(p *Local, share Share) error {
+	if g := p.guarantor; g != nil {
+		if free := g.standing.Required + p.standing.Required; share.Required > free {
+			return fmt.Errorf("within a guarantee: %w", &ShortageError{share.Required, free, g.guaranteed, l.config.SegmentSize})
+		}
+		return nil
+	}
+	return l.shortage(p, share.Required)
+}
+
+// shortage returns an error if the other pools' required shares leave p too few segments.
+func (l *ledger) shortage(p *Local, needed int) error {
+	if free := l.total - l.required + p.standing.Required; needed > free {
+		return &ShortageError{Needed: needed, Free: free, Total: l.total, SegmentSize: l.config.SegmentSize}
 	}
 	return nil
 }
 
 // setShare records an admitted share and brings all sizes in line with it.
-func (g *Global) setShare(p *Local, share Share) {
+func (l *ledger) setShare(p *Local, share Share) {
+	if g := p.guarantor; g != nil {
+		rest := g.standing.Required + p.standing.Required - share.Required
+		l.recordShare(g, Share{rest, rest})
+		l.setSize(g, rest)
+	}
 	share.Max = min(share.Max, Unlimited)
-	g.required += share.Required - p.share.Required
-	g.appetite += int64(share.optional() - p.share.optional())
-	g.claims -= p.claim()
-	p.share = share
-	g.claims += p.claim()
-	if p.claim() == 0 {
-		p.stopRequestTimer()
-	} else if p.starved {
-		g.notifyLater(p) // its waiters may now be owed buffers, and need a timer
-	}
+	l.recordShare(p, share)
 
-	spare := g.total - g.required
-	wasRationed := g.rationed
-	g.rationed = g.appetite > int64(spare)
-	if (g.rationed || wasRationed) && !g.closed {
-		g.redistribute(spare)
+	spare := max(0, l.total-l.required-l.stock.headroom)
+	wasRationed := l.rationed
+	l.rationed = l.appetite > int64(spare)
+	if (l.rationed || wasRationed) && !l.closed {
+		l.redistribute(spare)
 	} else {
-		g.setSize(p, share.Max)
+		l.setSize(p, share.Max)
 	}
-	g.feedStarved()
+	l.lineMoves = true
+	l.unsweep(p)
+	l.sweepLater()
+}
+
+func (l *ledger) recordShare(p *Local, share Share) {
+	l.required += share.Required - p.standing.Required
+	l.appetite += int64(share.optional() - p.standing.optional())
+	l.addClaim(p, -1)
+	p.standing.Share = share
+	l.addClaim(p, +1)
+	l.listIfLender(p)
+	if p.standing.claim() == 0 {
+		l.endWithholding(p)
+	}
 }
 
 // redistribute deals out the spare segments in proportion to the optional
 // shares. Rounding a running sum makes the parts add up exactly.
-func (g *Global) redistribute(spare int) {
-	weight := func(p *Local) uint64 { return uint64(min(spare, p.share.optional())) }
+func (l *ledger) redistribute(spare int) {
+	weight := func(p *Local) uint64 { return uint64(min(spare, p.standing.optional())) }
 	var total uint64
-	for e := g.pools.Front(); e != nil; e = e.Next() {
+	for e := l.pools.Front(); e != nil; e = e.Next() {
 		total += weight(e.Value.(*Local))
 	}
 	deal := min(uint64(spare), total)
 
 	var sum, dealt uint64
-	for e := g.pools.Front(); e != nil; {
+	for e := l.pools.Front(); e != nil; {
 		p := e.Value.(*Local)
 		e = e.Next() // before a closed pool can leave the list
 		before := dealt
@@ -56,23 +80,36 @@ func (g *Global) redistribute(spare int) {
 			hi, lo := bits.Mul64(deal, sum)
 			dealt, _ = bits.Div64(hi, lo, total)
 		}
-		g.setSize(p, p.share.Required+int(dealt-before))
+		l.setSize(p, p.standing.Required+int(dealt-before))
 	}
 }
 
-func (g *Global) setSize(p *Local, size int) {
-	old := int(p.size.Load())
-	if size == old {
-		return
+func (l *ledger) setSize(p *Local, size int) {
+	if size != p.standing.size {
+		p.standing.size = size
+		p.size.Store(int32(size))
+		l.setLimit(p)
 	}
-	p.size.Store(int32(size))
-	owned := int(p.owned.Load())
-	if owned > min(old, size) { // otherwise nothing was owed, and nothing is
-		p.account.Rebase(owned, size)
-		g.settle(p)
+}
+
+func (l *ledger) setCeiling(p *Local, ceiling int) {
+	if old := int(p.ceiling.Load()); ceiling != old {
+		l.borrowers += min(ceiling, 1) - min(old, 1)
+		p.ceiling.Store(int32(min(ceiling, Unlimited)))
+		l.setLimit(p)
+		l.lineMoves = true
 	}
-	if size > old && owned >= old && old > 0 {
-		g.notifyLater(p)
+}
+
+func (l *ledger) setLimit(p *Local) {
+	old, limit, owned := p.standing.limit, max(p.standing.size, int(p.ceiling.Load())), p.standing.owned
+	p.standing.limit = limit
+	if owned > min(old, p.standing.size) { // otherwise nothing was owed, and nothing is
+		p.account.Rebase(owned, limit)
+		l.settle(p)
+	}
+	if limit > old && owned >= old && old > 0 {
+		l.notifyLater(p)
 	}
 }
 

@@ -30,7 +30,7 @@ const (
 // lost and no debt stays unpaid, yet an undisturbed release is one CAS.
 type slotSet struct {
 	table   atomic.Pointer[slotTable]
-	vacants []*segment.Slot // parked without memory; guarded by Global.mu
+	vacants []*segment.Slot // parked without memory; guarded by ledger.mu
 	_       [64]byte
 	hints   [1 << hintBits]hint
 	_       [64]byte
@@ -45,6 +45,8 @@ type slotTable struct {
 	slots  []*segment.Slot
 	listed []*atomic.Uint64
 }
+
+var noSlots slotTable
 
 // hint returns the calling goroutine's hint. Stacks lie apart, so the address of
 // a local variable tells goroutines apart well enough, and costs nothing.
@@ -144,6 +146,34 @@ func (s *slotSet) anyFree() (free, hid bool) {
 	return false, false
 }
 
+// freeNearHint looks where the next get will, and spares the slots on the way a
+// watch, which would slow their release. One that has a watch ends the search.
+func (s *slotSet) freeNearHint() bool {
+	slot := s.hint().Load()
+	for probe := 0; slot != nil && probe <= probes; probe++ {
+		if free, watched := slot.Peek(); free || watched {
+			return free
+		}
+		slots := s.table.Load().slots
+		if next := int(slot.Index) + 1; next < len(slots) {
+			slot = slots[next]
+		} else {
+			slot = slots[0]
+		}
+	}
+	return false
+}
+
+// watchAll leaves every held slot watched, and returns the number of free ones.
+func (s *slotSet) watchAll() (free int) {
+	for _, slot := range s.table.Load().slots {
+		if slot.FreeOrWatch() {
+			free++
+		}
+	}
+	return free
+}
+
 // list makes a slot that has come free known.
 func (s *slotSet) list(slot *segment.Slot) {
 	if word, bit := s.bit(slot); word.Load()&bit != 0 {
@@ -159,7 +189,7 @@ func (s *slotSet) bit(slot *segment.Slot) (*atomic.Uint64, uint64) {
 	return s.table.Load().listed[slot.Index/64], 1 << (slot.Index % 64)
 }
 
-// vacant returns a parked slot without memory. The caller holds Global.mu.
+// vacant returns a parked slot without memory. The caller holds ledger.mu.
 func (s *slotSet) vacant(home segment.Home) *segment.Slot {
 	if last := len(s.vacants) - 1; last >= 0 {
 		slot := s.vacants[last]
@@ -176,7 +206,7 @@ func (s *slotSet) vacant(home segment.Home) *segment.Slot {
 	return slot
 }
 
-// vacate takes the memory out of a parked slot. The caller holds Global.mu.
+// vacate takes the memory out of a parked slot. The caller holds ledger.mu.
 func (s *slotSet) vacate(slot *segment.Slot) {
 	slot.Data = nil
 	s.vacants = append(s.vacants, slot)

@@ -1,144 +1,169 @@
 package pool
 
 import (
-	"time"
+	"fmt"
+	"math"
 
 	"github.com/headrace/headrace/internal/segment"
 )
 
-// This file moves segments between the budget and its pools, under Global.mu.
+// This file moves segments between the budget and its pools, under ledger.mu.
 
-// claim returns the required segments that p does not own yet.
-func (p *Local) claim() int { return max(0, p.share.Required-int(p.owned.Load())) }
-
-func (g *Global) addOwned(p *Local, delta int) {
-	g.claims -= p.claim()
-	p.owned.Add(int32(delta))
-	g.claims += p.claim()
-	g.owned += delta
-	g.peak = max(g.peak, g.owned)
-}
-
-// canSupply reports whether the budget has a segment for p. Segments that some
-// pool requires go to no optional share and to no overdraft.
-//
-// If p is below its size and must go without, it is notified when that may have
-// changed. Overdraft is never waited for.
-func (g *Global) canSupply(p *Local) bool {
-	free, requires := g.total-g.owned, p.claim() > 0
-	if free > g.claims || requires && free > 0 {
-		return true
-	}
-	if p.owned.Load() < p.size.Load() && !p.starved {
-		p.starved = true
-		g.starved = append(g.starved, p)
-	}
-	if requires {
-		p.startRequestTimer()
-	} else {
-		p.stopRequestTimer()
-	}
-	return false
-}
-
-// supply moves a segment to p, as a parked slot that may still need memory.
-func (g *Global) supply(p *Local) (*segment.Slot, error) {
-	if !g.lends.Load() && p.owned.Load() >= p.size.Load() && !p.closed.Load() {
-		return nil, ErrExhausted
-	}
-	g.mu.Lock()
-	defer g.unlock()
-	if p.closed.Load() {
-		return nil, ErrClosed
-	}
-	if !g.canSupply(p) {
-		if p.overdue.Load() {
-			return nil, ErrRequestTimeout
+func (l *ledger) grants(p *Local, ask petition) bool {
+	stock, senior := &l.stock, 0
+	if ask.rank == rankRequired && stock.free >= ask.segments && stock.isShort() {
+		if p.seniority >= l.tooJunior {
+			return false
 		}
-		return nil, ErrExhausted
+		for e := l.pools.Front(); e != nil; e = e.Next() {
+			if other := e.Value.(*Local); other.seniority < p.seniority {
+				senior += other.standing.claim()
+			}
+		}
+		if senior >= stock.free {
+			l.tooJunior = p.seniority
+		}
 	}
-	if p.owned.Load() >= p.size.Load() && !p.account.Borrow() {
-		return nil, ErrExhausted
+	return stock.grants(ask, senior)
+}
+
+// addClaim puts p's claim on the books, or takes it off with a sign of -1.
+func (l *ledger) addClaim(p *Local, sign int) {
+	l.stock.claims += sign * p.standing.claim()
+	l.tooJunior = math.MaxUint64
+}
+
+// hopeless returns an error if p should not wait for so many segments at once.
+func (l *ledger) hopeless(p *Local, segments int) error {
+	if p.closed.Load() {
+		return ErrClosed
 	}
-	g.addOwned(p, 1)
+	if most := min(p.standing.most(), int64(l.total)); int64(segments) > most {
+		return fmt.Errorf("%w: %d buffers at once, from a pool that can hold %d", ErrTooLarge, segments, most)
+	}
+	return l.shortage(p, segments)
+}
+
+// consider returns nil if p may have what it asks for now. If only the budget
+// is in the way, it calls in what other pools can spare, and lists p to be
+// notified when that may have changed.
+func (l *ledger) consider(p *Local, ask petition) error {
+	switch {
+	case p.closed.Load():
+		return ErrClosed
+	case p.queued.Load():
+		return ErrExhausted
+	case l.grants(p, ask):
+		return nil
+	case ask.rank >= rankOverdraft:
+		return ErrExhausted
+	}
+	l.setLevel(min(ask.loan, l.stock.level))
+	l.sweep(p, ask.rank)
+	if l.grants(p, ask) {
+		l.recomputeLevel()
+		return nil
+	}
+	if p.wanted == 0 || ask.segments < p.wanted {
+		p.wanted, l.lineMoves = ask.segments, true
+		l.join(p)
+	}
+	if l.isOverdue(p, ask) {
+		return ErrRequestTimeout
+	}
+	return ErrExhausted
+}
+
+// give moves segments that have been granted to p.
+func (l *ledger) give(p *Local, segments int) {
+	for range min(segments, p.standing.owned+segments-p.standing.limit) {
+		p.account.Borrow() // for its peak
+	}
+	l.promise(p, 0)
+	l.addOwned(p, segments)
+	l.endWithholding(p)
+	l.unsweep(p)
+}
+
+func (l *ledger) addOwned(p *Local, delta int) {
+	l.addClaim(p, -1)
+	p.standing.owned += delta
+	l.addClaim(p, +1)
+	owned, limit := p.standing.owned, p.standing.limit
+	p.owned.Store(int32(owned))
+	l.stock.free -= delta
+	l.peak = max(l.peak, l.total-l.stock.free)
+	if max(0, owned-limit) != p.account.Owed() {
+		p.account.Rebase(owned, limit)
+	}
+	l.listIfLender(p)
+	l.dismissIfDrained(p)
+	l.lineMoves = true
+}
+
+// furnish returns a parked slot for a segment that p was given. It may still need memory.
+func (l *ledger) furnish(p *Local) *segment.Slot {
 	slot := p.slots.vacant((*home)(p))
-	if last := len(g.idle) - 1; last >= 0 {
-		slot.Data, g.idle[last] = g.idle[last], nil
-		g.idle = g.idle[:last]
+	if last := len(l.idle) - 1; last >= 0 {
+		slot.Data, l.idle[last] = l.idle[last], nil
+		l.idle = l.idle[:last]
 	}
-	// Slots freed since the caller looked saw no debt, and no later release may come.
-	g.settle(p)
-	return slot, nil
+	return slot
+}
+
+func (l *ledger) allocate(slot *segment.Slot) {
+	if slot.Data == nil {
+		slot.Data = make([]byte, l.config.SegmentSize)
+	}
+}
+
+// dropExcess frees the idle memory that leases and charges have taken the place of.
+func (l *ledger) dropExcess() {
+	if keep := max(0, l.stock.free-l.stock.charged); keep < len(l.idle) {
+		clear(l.idle[keep:])
+		l.idle = l.idle[:keep]
+	}
 }
 
 // retire moves the segment of a parked slot back to the budget.
-func (g *Global) retire(p *Local, slot *segment.Slot) {
-	if slot.Data != nil && !g.closed {
-		g.idle = append(g.idle, slot.Data)
+func (l *ledger) retire(p *Local, slot *segment.Slot) {
+	if slot.Data != nil && !l.closed {
+		l.idle = append(l.idle, slot.Data)
 	}
 	p.slots.vacate(slot)
-	p.account.Repay()
-	g.addOwned(p, -1)
-	g.dismissIfDrained(p)
-	g.feedStarved()
+	l.addOwned(p, -1)
 }
 
 // reclaim retires one of p's free slots. If there is none, it leaves every held
 // slot watched.
-func (g *Global) reclaim(p *Local) bool {
+func (l *ledger) reclaim(p *Local) bool {
 	handle, ok := p.slots.claim(0)
 	if ok {
-		g.retire(p, handle.Park())
+		l.retire(p, handle.Park())
 		// Whoever looked just now found the slot taken, or a debt, and went to wait.
-		g.notifyLater(p)
+		l.notifyLater(p)
 	}
 	return ok
 }
 
-// settle pays p's debt with its free slots. Later releases pay the rest.
-func (g *Global) settle(p *Local) {
-	for p.account.Owed() > 0 {
-		if !g.reclaim(p) {
-			return
-		}
+// trim retires p's free slots until it owns no more than keep.
+func (l *ledger) trim(p *Local, keep int) {
+	for more := true; more && p.Held() > keep; {
+		more = l.reclaim(p)
 	}
 }
 
-// feedStarved lets starved pools try again if the budget has a free segment. So a
-// request timer runs only while its pool is starved and the budget is empty.
-func (g *Global) feedStarved() {
-	if g.owned == g.total {
-		return
+// settle pays what p owes with its free slots. Later releases pay the rest.
+func (l *ledger) settle(p *Local) {
+	for more := true; more && p.owes(); {
+		more = l.reclaim(p)
 	}
-	for _, p := range g.starved {
-		p.starved = false
-		p.stopRequestTimer()
-		g.notifyLater(p)
-	}
-	clear(g.starved)
-	g.starved = g.starved[:0]
 }
 
-func (p *Local) startRequestTimer() {
-	if p.requestTimer.Load() != nil {
-		return
-	}
-	g := p.global
-	var timer *time.Timer
-	timer = time.AfterFunc(g.config.RequestTimeout, func() {
-		g.mu.Lock()
-		defer g.unlock()
-		if p.requestTimer.Load() == timer {
-			p.overdue.Store(true)
-			g.notifyLater(p)
-		}
-	})
-	p.requestTimer.Store(timer)
-}
-
-func (p *Local) stopRequestTimer() {
-	if timer := p.requestTimer.Swap(nil); timer != nil {
-		timer.Stop()
-		p.overdue.Store(false)
-	}
+// owes reports, without a lock, whether p's segments go back to the budget as
+// they come free: for its overdraft, to be saved up for its own first waiter, or
+// because another pool waits that has borrowed less.
+func (p *Local) owes() bool {
+	loan := p.owned.Load() - p.size.Load()
+	return p.queued.Load() || loan > 0 && (p.account.Owed() > 0 || loan > p.ledger.level.Load())
 }

@@ -4,20 +4,35 @@ import (
 	"context"
 
 	"github.com/headrace/headrace/buffer"
+	"github.com/headrace/headrace/internal/segment"
 	"github.com/headrace/headrace/internal/signal"
 )
 
-// await blocks until takeWatched has an answer other than ErrExhausted. Buffers
-// are never handed to a waiter, so one that gives up cannot strand any.
+// patience is how often a call of Get may wake in vain before it joins the line.
+// Until then running goroutines can pass it, which is much faster than handing over.
+const patience = 8
+
+// await blocks until there is an answer other than ErrExhausted.
 func (p *Local) await(ctx context.Context) (buffer.Buffer, error) {
-	p.waiters.Inc()
+	if b, err := p.compete(ctx); err != ErrExhausted { //nolint:errorlint // never wrapped
+		return b, err
+	}
+	slots, err := p.place(ctx, order{buffers: 1}, true, make([]*segment.Slot, 0, 1))
+	if err != nil {
+		return buffer.Buffer{}, err
+	}
+	return p.lend(slots[0]), nil
+}
+
+func (p *Local) compete(ctx context.Context) (buffer.Buffer, error) {
+	p.sleepers.Inc()
 	defer func() {
-		if p.waiters.Dec() > 0 {
+		if p.sleepers.Dec() > 0 {
 			signal.Nudge(p.wake)
 		}
 	}()
-	for {
-		if b, err := p.takeWatched(); err != ErrExhausted { //nolint:errorlint // never wrapped
+	for woken := 0; ; woken++ {
+		if b, err := p.takeWatched(); err != ErrExhausted || woken == patience { //nolint:errorlint // never wrapped
 			return b, err
 		}
 		if err := signal.Wait(ctx, p.wake); err != nil {
@@ -37,8 +52,11 @@ func (p *Local) IsAvailableFor(subpartition int) bool {
 }
 
 func (p *Local) hasBuffer() bool {
-	if p.account.Owed() > 0 {
+	if p.account.Owed() > 0 || p.queued.Load() {
 		return false
+	}
+	if p.slots.freeNearHint() {
+		return true
 	}
 	if free, hid := p.slots.anyFree(); free {
 		if hid {
@@ -46,46 +64,109 @@ func (p *Local) hasBuffer() bool {
 		}
 		return true
 	}
-	if p.owned.Load() >= p.size.Load() {
+	if p.atLimit() {
 		return false
 	}
-	p.global.mu.Lock()
-	defer p.global.mu.Unlock()
-	return p.global.canSupply(p) || p.overdue.Load()
+	p.ledger.mu.Lock()
+	defer p.ledger.unlock()
+	ask := p.standing.petition(1)
+	return ask.rank < rankOverdraft && p.ledger.consider(p, ask) != ErrExhausted //nolint:errorlint // never wrapped
+}
+
+// IsAvailableN reports whether TryGetN of n buffers, or TryLease of as many
+// bytes, would do anything but return [ErrExhausted].
+func (p *Local) IsAvailableN(n int) bool {
+	l := p.ledger
+	l.mu.Lock()
+	defer l.unlock()
+	free := p.slots.watchAll()
+	if n <= free || l.hopeless(p, n) != nil {
+		return true
+	}
+	ask := p.standing.petition(n - free)
+	if free == p.Held() && ask.rank > rankSole {
+		l.trim(p, 0) // as the request itself would
+		ask = p.standing.petition(n)
+	}
+	return l.consider(p, ask) != ErrExhausted //nolint:errorlint // never wrapped
 }
 
 // Available returns a channel that is closed as soon as IsAvailable is true.
 // Call it again for each wait. Any number of goroutines may select on it; one of
 // them can then take the buffer from under the others.
-func (p *Local) Available() <-chan struct{} {
-	if p.IsAvailable() {
+func (p *Local) Available() <-chan struct{} { return p.subscribe(0) }
+
+// AvailableN is Available for IsAvailableN. Unlike a call of GetN, it holds no
+// place in line, so smaller requests can keep it waiting.
+func (p *Local) AvailableN(n int) <-chan struct{} {
+	if n < 1 {
 		return signal.Now
 	}
-	for {
-		available := p.available.Load()
-		if available == nil {
-			available = new(make(chan struct{}))
-			if !p.available.CompareAndSwap(nil, available) {
-				continue
-			}
-		}
-		p.announce()
-		return *available
+	return p.subscribe(n)
+}
+
+// An announcement is a channel that has yet to be closed, in a list that is never changed in place.
+type announcement struct {
+	buffers int // 0 stands for IsAvailable
+	ready   chan struct{}
+	next    *announcement
+}
+
+func (p *Local) isDue(buffers int) bool {
+	if buffers == 0 {
+		return p.IsAvailable()
 	}
+	return p.IsAvailableN(buffers)
+}
+
+func (p *Local) subscribe(buffers int) <-chan struct{} {
+	if p.isDue(buffers) {
+		return signal.Now
+	}
+	p.ledger.mu.Lock()
+	a := p.available.Load()
+	for a != nil && a.buffers != buffers {
+		a = a.next
+	}
+	if a == nil {
+		a = &announcement{buffers, make(chan struct{}), p.available.Load()}
+		p.available.Store(a)
+	}
+	p.ledger.mu.Unlock()
+	p.announce()
+	return a.ready
 }
 
 func (p *Local) announce() {
-	if available := p.available.Load(); available != nil && p.IsAvailable() && p.available.CompareAndSwap(available, nil) {
-		close(*available)
+	for a := p.available.Load(); a != nil; a = a.next {
+		if p.isDue(a.buffers) {
+			p.ledger.mu.Lock()
+			p.available.Store(p.available.Load().closing(a.ready))
+			p.ledger.mu.Unlock()
+		}
 	}
+}
+
+// closing closes a channel if it is in the list, and returns the list without it.
+func (a *announcement) closing(ready chan struct{}) *announcement {
+	switch {
+	case a == nil:
+		return nil
+	case a.ready == ready:
+		close(ready)
+		return a.next
+	}
+	return &announcement{a.buffers, a.ready, a.next.closing(ready)}
 }
 
 // notify tells every kind of waiter to look again. No lock may be held.
 func (p *Local) notify() {
-	if p.waiters.Load() > 0 {
+	if p.sleepers.Load() > 0 {
 		signal.Nudge(p.wake)
 	}
-	p.announce()
+	if p.available.Load() != nil {
+		p.announce()
+	}
 	if p.onEvent != nil {
 		p.onEvent()
 	}

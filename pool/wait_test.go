@@ -139,7 +139,12 @@ func TestWaitEndsWithTheContextsCause(t *testing.T) {
 
 		release(held...)
 		_, err := local.Get(ctx)
-		assert.NoError(t, err, "the context ends only a wait")
+		assert.ErrorIs(t, err, cause, "even with a buffer free")
+		_, err = local.GetFor(ctx, 0)
+		assert.ErrorIs(t, err, cause)
+		assert.ErrorIs(t, local.GetN(ctx, held), cause)
+		_, err = local.Lease(ctx, 1)
+		assert.ErrorIs(t, err, cause)
 	})
 }
 
@@ -263,10 +268,10 @@ func TestShortageThatHasEndedDoesNotCountTowardsTheNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newStandstill(t, share(2, 2))
 		require.ErrorIs(t, tryErr(s.stuck), pool.ErrExhausted)
-		rival := open(t, s.budget, sized(1, 1))
 		s.hoarded[0].Release()
 		time.Sleep(2 * requestTimeout)
-		take(t, rival, 1)
+		require.NoError(t, s.stuck.Resize(share(3, 3)))
+		take(t, s.stuck, 1)
 		assert.ErrorIs(t, tryErr(s.stuck), pool.ErrExhausted)
 	})
 }

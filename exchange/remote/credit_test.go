@@ -367,7 +367,7 @@ func TestGateFailsIfItsRequiredBuffersNeverCome(t *testing.T) {
 			a, b := pipeEnds(t)
 			defer hog(t, b.budget)()
 			w, g := a.offer(stream(0), "a"), b.sizedGate(sizing(perChannel, 1), stream(0))
-			time.Sleep(pool.DefaultConfig().RequestTimeout)
+			time.Sleep(exchangetest.RequestTimeout)
 			require.ErrorIs(t, readError(t, g), pool.ErrRequestTimeout)
 			require.ErrorAs(t, wait(t, w), new(*exchange.PeerError))
 		})

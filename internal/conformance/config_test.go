@@ -134,7 +134,11 @@ func checkOption(t *testing.T, vector configVector) string {
 	}](t, vector)
 	around := surroundings(vector.Key)
 	usual, standard := mustLoadKeys(t, around), strings.Trim(string(want.Default), `"`)
-	if standard != "null" {
+	outcome := matched
+	if ours, differs := ownDefaults[vector.Key]; differs {
+		outcome = "the default timeouts are our own"
+		require.Equal(t, usual, mustLoadKeys(t, around, map[string]string{vector.Key: ours}))
+	} else if standard != "null" {
 		text := standard + map[string]string{"Duration": " ns"}[want.Type]
 		require.Equal(t, usual, mustLoadKeys(t, around, map[string]string{vector.Key: text}))
 	}
@@ -153,7 +157,7 @@ func checkOption(t *testing.T, vector configVector) string {
 			mustLoadKeys(t, around, map[string]string{vector.Key: candidates[at]}),
 			mustLoadKeys(t, around, map[string]string{old: candidates[at]}))
 	}
-	return matched
+	return outcome
 }
 
 // checkAllKeys requires that no key of Flink's is taken for a mistake.
@@ -637,3 +641,5 @@ func sampleSource(t *testing.T, name string, text []byte) config.Source {
 	}
 	return config.Map(name, keys)
 }
+
+var ownDefaults = map[string]string{"taskmanager.network.memory.buffers-request-timeout": "-1"}

@@ -61,7 +61,7 @@ func (v poolVector) sizing() pool.Sizing {
 
 func (v poolVector) budget(t *testing.T) *pool.Global {
 	config := pool.DefaultConfig()
-	config.Memory, config.SegmentSize = int64(v.Total)*64, 64
+	config.Memory, config.SegmentSize, config.Headroom = int64(v.Total)*64, 64, 0
 	budget, err := pool.NewGlobal(config)
 	require.NoError(t, err)
 	return budget

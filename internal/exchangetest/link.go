@@ -23,11 +23,14 @@ func Context(tb testing.TB) context.Context {
 	return ctx
 }
 
-// Budget returns a budget that fails the test if a buffer is held at its end.
+// RequestTimeout is that of each Budget.
+const RequestTimeout = 30 * time.Second
+
+// Budget returns a budget without headroom, which fails the test if a buffer is held at its end.
 func Budget(tb testing.TB, segments, segmentSize int) *pool.Global {
-	config := pool.DefaultConfig()
-	config.Memory, config.SegmentSize = int64(segments)*int64(segmentSize), segmentSize
-	budget, err := pool.NewGlobal(config)
+	budget, err := pool.NewGlobal(pool.Config{
+		Memory: int64(segments) * int64(segmentSize), SegmentSize: segmentSize, RequestTimeout: RequestTimeout,
+	})
 	require.NoError(tb, err)
 	tb.Cleanup(func() { assert.NoError(tb, budget.Close()) })
 	return budget

@@ -110,6 +110,12 @@ func (s *Slot) Lend() Handle { return s.begin(s.state.Add(reference)) }
 // Free gives a parked slot to whoever takes it first.
 func (s *Slot) Free() { s.state.Add(^uint64(watched - 1)) }
 
+// Peek reports whether Take would succeed, and if not, whether Home will hear when it would.
+func (s *Slot) Peek() (isFree, isWatched bool) {
+	state := s.state.Load()
+	return state&holdingMask == 0, state&watched != 0
+}
+
 // Held reports whether the slot has references.
 func (s *Slot) Held() bool { return s.state.Load()&referenceMask != 0 }
 

@@ -1,0 +1,157 @@
+package pool
+
+import (
+	"context"
+
+	"github.com/headrace/headrace/buffer"
+	"github.com/headrace/headrace/internal/segment"
+	"github.com/headrace/headrace/internal/signal"
+)
+
+// Get returns an empty buffer, which the caller owns. Past the pool's size it
+// borrows, as far as its ceiling and its overdraft allow, and then it waits. It
+// fails with [ErrClosed], [ErrRequestTimeout] or, even if a buffer is free, the
+// cause of a context that has ended.
+func (p *Local) Get(ctx context.Context) (buffer.Buffer, error) { return p.get(ctx) }
+
+// TryGet is Get that returns [ErrExhausted] where Get would wait.
+func (p *Local) TryGet() (buffer.Buffer, error) { return p.get(nil) } //nolint:staticcheck // nil is how get knows not to wait
+
+func (p *Local) get(ctx context.Context) (buffer.Buffer, error) {
+	if ctx != nil && ctx.Err() != nil {
+		return buffer.Buffer{}, signal.Cause(ctx)
+	}
+	hint := p.slots.hint()
+	if slot := hint.Load(); slot != nil {
+		if handle, ok := slot.Take(); ok {
+			return buffer.Buffer(handle), nil
+		}
+	}
+	return p.getElsewhere(ctx, hint)
+}
+
+func (p *Local) getElsewhere(ctx context.Context, hint *hint) (buffer.Buffer, error) {
+	if handle, ok := p.slots.takeNear(hint); ok {
+		return buffer.Buffer(handle), nil
+	}
+	b, err := p.grow()
+	if ctx != nil && err == ErrExhausted { //nolint:errorlint // never wrapped
+		b, err = p.await(ctx)
+	}
+	if err == nil {
+		hint.Store(segment.Handle(b).Slot())
+	}
+	return b, err
+}
+
+// GetFor is Get for a buffer that counts against a subpartition until it is released.
+func (p *Local) GetFor(ctx context.Context, subpartition int) (buffer.Buffer, error) {
+	if ctx.Err() != nil {
+		return buffer.Buffer{}, signal.Cause(ctx)
+	}
+	b, err := p.TryGetFor(subpartition)
+	if err == ErrExhausted { //nolint:errorlint // never wrapped
+		if b, err = p.await(ctx); err == nil {
+			p.charge(b, subpartition)
+		}
+	}
+	return b, err
+}
+
+// TryGetFor is GetFor that returns [ErrExhausted] where GetFor would wait.
+func (p *Local) TryGetFor(subpartition int) (buffer.Buffer, error) {
+	_ = &p.charged[subpartition] // a bad index panics before anything is taken
+	b, err := p.takeWatched()
+	if err == nil {
+		p.charge(b, subpartition)
+	}
+	return b, err
+}
+
+func (p *Local) charge(b buffer.Buffer, subpartition int) {
+	segment.Handle(b).Slot().Charge = uint32(subpartition) + 1
+	if p.charged[subpartition].Inc() == p.maxCharge {
+		p.atCap.Inc()
+	}
+}
+
+// GetN fills buffers with empty ones, which the caller owns, or takes none. Use it
+// wherever a task needs several at once: tasks that collect them one by one can
+// each end up with a part, and wait for ever. Calls that wait are served in order,
+// and ahead of Get.
+//
+// It fails as Get does, with [ErrTooLarge], or with a [*ShortageError] if the
+// other pools require so much that the rest cannot hold the buffers.
+func (p *Local) GetN(ctx context.Context, buffers []buffer.Buffer) error {
+	if ctx.Err() != nil {
+		return signal.Cause(ctx)
+	}
+	return p.getN(ctx, buffers, true)
+}
+
+// TryGetN is GetN that returns [ErrExhausted] where GetN would wait.
+func (p *Local) TryGetN(buffers []buffer.Buffer) error {
+	return p.getN(context.Background(), buffers, false)
+}
+
+func (p *Local) getN(ctx context.Context, buffers []buffer.Buffer, wait bool) error {
+	if p.takeAllFree(buffers) {
+		return nil
+	}
+	slots, err := p.place(ctx, order{buffers: len(buffers)}, wait, make([]*segment.Slot, 0, 64))
+	for i, slot := range slots {
+		buffers[i] = p.lend(slot)
+	}
+	return err
+}
+
+// takeAllFree serves a request from what the pool holds, without a lock.
+func (p *Local) takeAllFree(buffers []buffer.Buffer) bool {
+	if len(buffers) > p.Held() {
+		return false
+	}
+	hint := p.slots.hint()
+	for i := range buffers {
+		handle, ok := p.slots.takeNear(hint)
+		if !ok {
+			for _, b := range buffers[:i] {
+				b.Release()
+			}
+			clear(buffers[:i])
+			return false
+		}
+		buffers[i] = buffer.Buffer(handle)
+	}
+	return true
+}
+
+// takeWatched prefers the lowest slots, whose memory is likeliest to be in a cache.
+func (p *Local) takeWatched() (buffer.Buffer, error) {
+	if handle, ok := p.slots.claim(0); ok {
+		return buffer.Buffer(handle), nil
+	}
+	return p.grow()
+}
+
+// grow takes one more segment from the budget.
+func (p *Local) grow() (buffer.Buffer, error) {
+	l := p.ledger
+	if (p.queued.Load() || p.atLimit() && (!p.account.CanBorrow() || !l.lends.Load())) && !p.closed.Load() {
+		return buffer.Buffer{}, ErrExhausted
+	}
+	l.mu.Lock()
+	if err := l.consider(p, p.standing.petition(1)); err != nil {
+		l.unlock()
+		return buffer.Buffer{}, err
+	}
+	l.give(p, 1)
+	slot := l.furnish(p)
+	l.settle(p) // slots freed since the caller looked saw no debt, and no later release may come
+	l.unlock()
+	return p.lend(slot), nil
+}
+
+func (p *Local) lend(parked *segment.Slot) buffer.Buffer {
+	p.ledger.allocate(parked)
+	return buffer.Buffer(parked.Lend())
+}
