@@ -10,10 +10,10 @@ import (
 	"runtime"
 )
 
-// A checkpoint is the totals of all messages up to a place in the stream.
+// A checkpoint is the totals of all messages up to a position in the stream.
 type checkpoint struct {
 	ID       uint64
-	Sequence uint64 // of the last message counted
+	Position position
 	Totals   totals
 }
 

@@ -7,8 +7,8 @@
 // It starts a broker on 127.0.0.1, fills a stream, and works it off while a task
 // fails and the broker restarts. Then it checks the counts.
 //
-// The service is in service.go, source.go, count.go and checkpoint.go, and takes
-// its settings from config.yaml. This file and broker.go put on the show.
+// This file and broker.go put on the show. The other files are the service, which
+// takes its settings from config.yaml.
 //
 // Usage, from the repository's root:
 //

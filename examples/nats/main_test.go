@@ -187,7 +187,9 @@ func TestStalledTasksStopFetchesAndAcknowledgements(t *testing.T) {
 func TestCheckpointedMessagesAreSkippedAndAcknowledged(t *testing.T) {
 	r := newRig(t)
 	r.publish(0, 300)
-	require.NoError(t, r.service.store.save(checkpoint{ID: 7, Sequence: 300, Totals: r.sent}))
+	info := r.streamInfo()
+	counted := position{Sequence: 300, Created: info.Created, Newest: info.State.LastTime}
+	require.NoError(t, r.service.store.save(checkpoint{ID: 7, Position: counted, Totals: r.sent}))
 	r.publish(300, 500)
 	r.start()
 	r.requireCountedOnce()
@@ -208,14 +210,11 @@ func TestWhatNoRestartCanMendEndsTheService(t *testing.T) {
 	for want, change := range map[string]func(*config.Settings){
 		"execution.checkpointing.interval": func(s *config.Settings) { s.CheckpointInterval = 0 },
 		"not enough network buffers":       func(s *config.Settings) { s.Pool.SegmentSize = 128 << 10 },
-		"the stream ends at 0":             func(*config.Settings) {},
 	} {
 		t.Run(want, func(t *testing.T) {
 			r := newRig(t)
 			change(&r.service.settings)
-			require.NoError(t, r.service.store.save(checkpoint{ID: 1, Sequence: 10}))
-			require.ErrorContains(t, r.service.run(r.ctx, r.listen()), want)
-			require.NoError(t, r.ctx.Err())
+			r.requireRefusal(want)
 		})
 	}
 }

@@ -29,6 +29,9 @@ type service struct {
 	url      string // the broker's
 	store    store
 	logger   *slog.Logger
+	// writtenOff is the sequence up to which messages may be missing from the stream
+	// uncounted. Set it to start on a stream that has a past, or to go on after a loss.
+	writtenOff uint64
 	// process stands for the work on a message. After a failure it sees some
 	// messages again; only the totals, which are checkpointed, are exactly once.
 	process func(supervisor.Attempt, message) error

@@ -2,23 +2,12 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/headrace/headrace/exchange"
-	"github.com/headrace/headrace/restart"
-)
-
-const (
-	streamName, consumerName = "EVENTS", "count"
-
-	batchSize = 64 // messages: all that the source holds outside the budget
-	batchWait = 50 * time.Millisecond
 )
 
 // source fetches while the writer has room, and takes the checkpoints. A lost
@@ -29,26 +18,33 @@ func (s *service) source(ctx context.Context, last checkpoint, out *exchange.Wri
 		return err
 	}
 	defer conn.Close()
-	consumer, err := rewind(ctx, conn, last.Sequence)
+	f, err := s.openFeed(ctx, conn, last)
 	if err != nil {
 		return err
 	}
-	f := feed{consumer: consumer, out: exchange.NewEncoder(out, appendMessage), sequence: last.Sequence}
 
 	var (
-		due     = time.After(s.settings.CheckpointInterval)
+		encoder = exchange.NewEncoder(out, appendMessage)
+		due     = time.NewTimer(s.settings.CheckpointInterval)
 		taking  = last   // the checkpoint under way
 		awaited int      // states that it lacks
 		covered []string // where to acknowledge the messages before its barrier
 	)
+	defer due.Stop()
 	for {
 		select {
 		case <-out.Available():
-			if err := f.fetch(ctx); err != nil {
+			if err := f.fetch(ctx, encoder); err != nil {
 				return err
 			}
-		case <-due:
-			taking, awaited = checkpoint{taking.ID + 1, f.sequence, totals{}}, parallelism
+			if awaited == 0 && f.needsCheckpoint() {
+				due.Reset(0)
+			}
+		case <-due.C:
+			if err := f.checkStream(ctx); err != nil {
+				return err
+			}
+			taking, awaited = checkpoint{taking.ID + 1, f.position, totals{}}, parallelism
 			covered, f.replies = f.replies, nil
 			if _, err := out.Barrier(exchange.Barrier{ID: taking.ID, Mode: exchange.Aligned}); err != nil {
 				return err
@@ -68,65 +64,9 @@ func (s *service) source(ctx context.Context, last checkpoint, out *exchange.Wri
 					return err
 				}
 			}
-			due = time.After(s.settings.CheckpointInterval)
+			due.Reset(s.settings.CheckpointInterval)
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 	}
-}
-
-// rewind makes the consumer anew, so that all that is not acknowledged comes again
-// at once and in order. The old one would send it late, behind newer messages.
-func rewind(ctx context.Context, conn *nats.Conn, counted uint64) (jetstream.Consumer, error) {
-	client, err := jetstream.New(conn)
-	if err != nil {
-		return nil, err
-	}
-	stream, err := client.Stream(ctx, streamName)
-	if err != nil {
-		return nil, err
-	}
-	if end := stream.CachedInfo().State.LastSeq; end < counted {
-		return nil, restart.Permanent(fmt.Errorf("the checkpoint is at message %d, but the stream ends at %d", counted, end))
-	}
-	if err := stream.DeleteConsumer(ctx, consumerName); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
-		return nil, err
-	}
-	return stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-		Durable: consumerName, AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: 100_000,
-	})
-}
-
-// A feed writes each message of the stream once, in order.
-type feed struct {
-	consumer   jetstream.Consumer
-	out        *exchange.Encoder[message]
-	deliveries uint64   // received from this consumer
-	sequence   uint64   // of the last message written
-	replies    []string // where to acknowledge the messages since the last barrier
-}
-
-func (f *feed) fetch(ctx context.Context) error {
-	batch, err := f.consumer.Fetch(batchSize, jetstream.FetchMaxWait(batchWait))
-	if err != nil {
-		return err
-	}
-	for m := range batch.Messages() {
-		meta, err := m.Metadata()
-		if err != nil {
-			return err
-		}
-		if f.deliveries++; meta.Sequence.Consumer != f.deliveries {
-			return fmt.Errorf("delivery %d was lost on its way from the broker", f.deliveries)
-		}
-		f.replies = append(f.replies, m.Reply())
-		if meta.Sequence.Stream <= f.sequence {
-			continue
-		}
-		f.sequence = meta.Sequence.Stream
-		if err := f.out.Write(ctx, owner(m.Subject()), message{m.Subject(), m.Data()}); err != nil {
-			return err
-		}
-	}
-	return batch.Error()
 }
