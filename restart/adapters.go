@@ -9,7 +9,7 @@ import (
 // BackOff interface. It is not safe for concurrent use.
 type BackOff struct {
 	strategy Strategy
-	failures sequence
+	failures series
 }
 
 // NewBackOff returns a BackOff that has seen no failure, or an error if the
@@ -36,7 +36,7 @@ func (b *BackOff) NextBackOff() time.Duration {
 
 // Reset forgets all failures.
 func (b *BackOff) Reset() {
-	b.failures = sequence{state: b.strategy.NewState()}
+	b.failures = series{state: b.strategy.NewState()}
 }
 
 // maxReplay bounds the work of one call to a function from DelayFunc.
@@ -67,7 +67,7 @@ func DelayFunc(strategy Strategy) (func(n int) time.Duration, error) {
 
 // replay returns the last delay granted in a crash loop of n failures.
 func replay(strategy Strategy, n int) (delay time.Duration) {
-	failures := sequence{state: strategy.NewState()}
+	failures := series{state: strategy.NewState()}
 	start := time.Now()
 	for range n {
 		decision := failures.fail(start)

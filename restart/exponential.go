@@ -63,7 +63,7 @@ func (s Exponential) Validate() error {
 
 // NewState implements [Strategy].
 func (s Exponential) NewState() State {
-	return &mergingState{inner: &exponentialState{strategy: s}}
+	return &mergingState{Inner: &exponentialState{strategy: s}}
 }
 
 // backoff returns the wait before the nth restart in a row, without jitter.
@@ -93,23 +93,23 @@ func (s Exponential) jittered(backoff time.Duration) time.Duration {
 
 type exponentialState struct {
 	strategy  Exponential
-	failures  count         // since the last reset
-	backoff   time.Duration // of the last restart
-	restarted time.Time
+	Failures  count         // since the last reset
+	Backoff   time.Duration // of the last restart
+	Restarted time.Time
 }
 
 func (s *exponentialState) Fail(now time.Time) Decision {
-	if s.failures > 0 && now.Sub(s.restarted) >= s.strategy.ResetAfter {
-		s.failures, s.backoff = 0, 0
+	if s.Failures > 0 && now.Sub(s.Restarted) >= s.strategy.ResetAfter {
+		s.Failures, s.Backoff = 0, 0
 	}
-	s.failures++
-	if s.failures.exceeds(s.strategy.Attempts) {
+	s.Failures++
+	if s.Failures.exceeds(s.strategy.Attempts) {
 		return Decision{}
 	}
-	if s.backoff < s.strategy.Max {
-		s.backoff = s.strategy.backoff(s.failures)
+	if s.Backoff != s.strategy.Max {
+		s.Backoff = s.strategy.backoff(s.Failures)
 	}
-	delay := s.strategy.jittered(s.backoff)
-	s.restarted = now.Add(delay)
+	delay := s.strategy.jittered(s.Backoff)
+	s.Restarted = now.Add(delay)
 	return Decision{Restart: true, Delay: delay}
 }

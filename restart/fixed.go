@@ -34,12 +34,12 @@ func (s FixedDelay) NewState() State { return &fixedState{strategy: s} }
 
 type fixedState struct {
 	strategy FixedDelay
-	failures count
+	Failures count
 }
 
 func (s *fixedState) Fail(time.Time) Decision {
-	s.failures++
-	if s.failures.exceeds(s.strategy.Attempts) {
+	s.Failures++
+	if s.Failures.exceeds(s.strategy.Attempts) {
 		return Decision{}
 	}
 	return Decision{Restart: true, Delay: s.strategy.Delay}

@@ -11,20 +11,20 @@ type merging struct{ inner Strategy }
 
 func (s merging) Validate() error { return validate(s.inner) }
 
-func (s merging) NewState() State { return &mergingState{inner: s.inner.NewState()} }
+func (s merging) NewState() State { return &mergingState{Inner: s.inner.NewState()} }
 
 type mergingState struct {
-	inner State
-	last  Decision // the last one that inner made
-	due   time.Time
+	Inner State
+	Last  Decision // the last one that Inner made
+	Due   time.Time
 }
 
 func (s *mergingState) Fail(now time.Time) Decision {
-	if s.last.Restart && !now.After(s.due) {
+	if s.Last.Restart && !now.After(s.Due) {
 		// The limit matters only if the caller's clock has stepped back.
-		return Decision{Restart: true, Delay: min(s.due.Sub(now), s.last.Delay), Merged: true}
+		return Decision{Restart: true, Delay: min(s.Due.Sub(now), s.Last.Delay), Merged: true}
 	}
-	s.last = s.inner.Fail(now)
-	s.due = now.Add(s.last.Delay)
-	return s.last
+	s.Last = s.Inner.Fail(now)
+	s.Due = now.Add(s.Last.Delay)
+	return s.Last
 }

@@ -45,17 +45,17 @@ func (s FailureRate) NewState() State {
 
 type rateState struct {
 	strategy FailureRate
-	window   []time.Time // oldest first; at most MaxFailures
+	Window   []time.Time // oldest first; at most MaxFailures
 }
 
 func (s *rateState) Fail(now time.Time) Decision {
 	start := now.Add(-s.strategy.Interval)
-	for len(s.window) > 0 && s.window[0].Before(start) {
-		s.window = s.window[1:]
+	for len(s.Window) > 0 && s.Window[0].Before(start) {
+		s.Window = s.Window[1:]
 	}
-	if len(s.window) >= s.strategy.MaxFailures {
+	if len(s.Window) >= s.strategy.MaxFailures {
 		return Decision{}
 	}
-	s.window = append(s.window, now)
+	s.Window = append(s.Window, now)
 	return Decision{Restart: true, Delay: s.strategy.Delay}
 }

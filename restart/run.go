@@ -62,7 +62,7 @@ func Run(ctx context.Context, strategy Strategy, fn func(context.Context) error,
 // retry is the loop of Run and of each key of a Group. If the end of ctx
 // interrupts it, err is the last failure, if there was one.
 func retry(ctx context.Context, strategy Strategy, fn func(context.Context) error, onRestart func(Event)) (interrupted bool, err error) {
-	var failures sequence
+	var failures series
 	for attempt := 1; ctx.Err() == nil; attempt++ {
 		err = Call(context.WithValue(ctx, attemptKey{}, attempt), fn)
 		if err == nil || IsPermanent(err) {

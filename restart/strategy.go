@@ -18,6 +18,9 @@ type Strategy interface {
 }
 
 // A State holds one job's history of failures. It is not safe for concurrent use.
+//
+// To outlive its process, a state is saved with encoding/json, and read back into a
+// new state of the same strategy. One that saves nothing starts afresh then.
 type State interface {
 	// Fail records a failure and decides what follows. Times must not decrease.
 	// A refusal is final: the state has no further use.

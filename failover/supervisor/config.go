@@ -26,6 +26,9 @@ type Config struct {
 	// Nothing is cancelled meanwhile, because the errors that cancellation
 	// provokes could be taken for that cause.
 	CauseWait time.Duration
+	// PriorAttempts is the highest attempt number that earlier runs of the job have
+	// used. Every region's attempts are numbered from the one after it.
+	PriorAttempts int
 	// OnEvent is called with one event at a time on the goroutine of [Job.Run].
 	// Recovery waits for it. It may call the job's other methods. If it is nil,
 	// failures and restarts are logged to [slog.Default].
@@ -54,5 +57,6 @@ func (c Config) Validate() error {
 		invalid.Unless(c.Planner != nil, "supervisor.Config.Planner", c.Planner, "one such as failover.Regional{}"),
 		invalid.Unless(c.Grace > 0, "supervisor.Config.Grace", c.Grace, "more than 0"),
 		invalid.Unless(c.CauseWait >= 0, "supervisor.Config.CauseWait", c.CauseWait, "0 or more"),
+		invalid.Unless(c.PriorAttempts >= 0, "supervisor.Config.PriorAttempts", c.PriorAttempts, "0 or more"),
 	)
 }

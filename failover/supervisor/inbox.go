@@ -1,38 +1,49 @@
 package supervisor
 
-import "sync"
+import (
+	"slices"
+	"sync"
 
-// inbox carries work to the loop, in order. Posting never blocks, so neither a
+	"github.com/headrace/headrace/internal/recovery"
+	"github.com/headrace/headrace/internal/signal"
+)
+
+// inbox carries reports to the loop, in order. Posting never blocks, so neither a
 // hook that reports a failure nor a task that outlives its job can hang on it.
 type inbox struct {
 	wake chan struct{} // has room for one signal
 
-	mu     sync.Mutex
-	posted []func()
-	closed bool
+	mu             sync.Mutex
+	posted         []recovery.Report
+	nudged, closed bool
 }
 
-func (in *inbox) post(work func()) {
+// post leaves the loop asleep unless the report is urgent.
+func (in *inbox) post(report recovery.Report, urgent bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.closed {
 		return
 	}
-	if in.posted = append(in.posted, work); len(in.posted) == 1 {
-		select {
-		case in.wake <- struct{}{}:
-		default:
-		}
+	if len(in.posted) == cap(in.posted) { // append alone grows a large slice in small steps
+		in.posted = slices.Grow(in.posted, max(len(in.posted), 16))
+	}
+	in.posted = append(in.posted, report)
+	if urgent && !in.nudged {
+		in.nudged = true
+		in.nudge()
 	}
 }
 
-// take returns all posted work, and reuses the batch that it returned before.
-func (in *inbox) take(previous []func()) []func() {
+func (in *inbox) nudge() { signal.Nudge(in.wake) }
+
+// take returns all that was posted, and reuses the batch that it returned before.
+func (in *inbox) take(previous []recovery.Report) []recovery.Report {
 	clear(previous)
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	batch := in.posted
-	in.posted = previous[:0]
+	in.posted, in.nudged = previous[:0], false
 	return batch
 }
 

@@ -9,6 +9,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/headrace/headrace/failover"
+	"github.com/headrace/headrace/internal/recovery"
 )
 
 // Job is one run of a graph. Its methods are safe for concurrent use.
@@ -56,7 +57,8 @@ func (j *Job) Fail(err error) {
 	if err == nil {
 		err = errors.New("no cause was given")
 	}
-	j.loop.inbox.post(func() { j.loop.failJob(fmt.Errorf("the job was reported as failed: %w", err)) })
+	fault := recovery.Classify(context.Background(), fmt.Errorf("the job was reported as failed: %w", err))
+	j.loop.post(recovery.Report{Kind: recovery.JobFailed, Fault: fault})
 }
 
 // Lose reports that partitions can no longer be read. Those with a consumer
@@ -65,13 +67,12 @@ func (j *Job) Fail(err error) {
 // [Job.Fail] does not. If the graph lacks one of the partitions, it returns an
 // error and reports none.
 func (j *Job) Lose(partitions ...failover.Partition) error {
-	if err := checkPartitions(j.loop.graph, partitions); err != nil {
+	if err := recovery.CheckPartitions(j.loop.graph, partitions); err != nil {
 		return err
 	}
-	partitions = slices.Clone(partitions)
-	j.loop.inbox.post(func() { j.loop.loseFromOutside(partitions) })
+	j.loop.post(recovery.Report{Kind: recovery.PartitionsLost, Fault: &recovery.Fault{Lost: slices.Clone(partitions)}})
 	return nil
 }
 
 // Stats returns a snapshot, at a cost that follows the number of regions.
-func (j *Job) Stats() Stats { return j.loop.ledger.snapshot() }
+func (j *Job) Stats() Stats { return j.loop.stats() }

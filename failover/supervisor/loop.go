@@ -5,106 +5,152 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/headrace/headrace/failover"
+	"github.com/headrace/headrace/internal/recovery"
 )
 
-// loop makes every decision about a job, on the goroutine that calls Job.Run.
-// Other goroutines post to its inbox, and read only what never changes.
+// loop drives a job's machine on the goroutine that calls Job.Run. This process
+// is the only worker, so each attempt is one part.
 type loop struct {
-	graph  *failover.Graph
-	setUp  SetUp
-	config Config
-	inbox  inbox
-	ledger ledger
-	inputs *inputs
+	graph    *failover.Graph
+	setUp    SetUp
+	onEvent  func(Event)
+	machine  *recovery.Machine
+	attempts []*attempt // by region, until they end
+	inbox    inbox
+	report   func(recovery.Report) // post, made once
 
-	ctx    context.Context // the parent of every attempt's
-	cancel context.CancelCauseFunc
-	timers map[*time.Timer]struct{}
+	alarm   *time.Timer
+	alarmAt time.Time
 
-	regions  []region
-	ready    []failover.Region // may be able to start
-	running  []bool            // by task
-	live     int               // attempts that are not over
-	finished int               // regions
-
-	budget budget
-	// tick orders charges to budgets and releases of restarts, which a clock may not.
-	tick, lastRelease int64
-	outage            outage
-	lost              map[failover.Partition]bool
-
-	err     error // why the job is ending, if it is
-	amended bool  // err has been given a second error
-	stuck   []string
-}
-
-type region struct {
-	size     int      // tasks; never changes
-	attempts int      // started so far
-	attempt  *attempt // nil once it is over and its outcome known
-	budget   *budget  // of its own, from its first failure
-	lost     []failover.Partition
-	lapsedIn map[string]int // by operator, the last attempt that a lapse failed
-
-	owner      *pendingRestart // the latest one that includes the region
-	due        time.Time       // the end of the back-off for its own last failure
-	releasedAt int64           // the tick at which it last left a restart
+	// The machine calls the user's planner and strategy, which may ask for Stats.
+	// So the lock guards a copy.
+	mu     sync.Mutex
+	ledger recovery.Ledger
 }
 
 func newLoop(graph *failover.Graph, setUp SetUp, config Config) *loop {
 	l := &loop{
 		graph:   graph,
 		setUp:   setUp,
-		config:  config,
-		inbox:   inbox{wake: make(chan struct{}, 1)},
-		ledger:  ledger{regions: make([]regionRecord, graph.NumRegions())},
-		timers:  map[*time.Timer]struct{}{},
-		regions: make([]region, graph.NumRegions()),
-		ready:   make([]failover.Region, graph.NumRegions()),
-		running: make([]bool, graph.NumTasks()),
-		lost:    map[failover.Partition]bool{},
+		onEvent: config.OnEvent,
+		machine: recovery.New(graph, recovery.Config{
+			Strategy: config.Strategy, Planner: config.Planner, BudgetPerRegion: config.BudgetPerRegion,
+			Grace: config.Grace, CauseWait: config.CauseWait, History: recovery.History{Attempts: config.PriorAttempts},
+			OnlyTrouble: config.OnEvent == nil,
+		}),
+		attempts: make([]*attempt, graph.NumRegions()),
+		inbox:    inbox{wake: make(chan struct{}, 1)},
+		ledger:   recovery.NewLedger(graph),
 	}
-	for t := range failover.Task(graph.NumTasks()) {
-		r := graph.RegionOf(t)
-		l.regions[r].size++
-		l.ready[r] = r
+	if l.report = l.post; l.onEvent == nil {
+		l.onEvent = func(e Event) { recovery.Log(slog.Default(), e) }
 	}
-	l.inputs = newInputs(graph, l.mayStart, l.linkCompleted)
 	return l
 }
 
 func (l *loop) run(ctx context.Context) error {
-	l.ctx, l.cancel = context.WithCancelCause(ctx)
 	defer l.close()
 
 	stop := ctx.Done()
-	var batch []func()
+	var batch []recovery.Report
 	for {
-		// ctx is looked at after the batch is taken, so that no error which
-		// its end provoked is handled as a failure.
+		// The time is read before the batch is taken, so that no wait expires ahead of
+		// its report. ctx is looked at after, so that no error which its end provoked
+		// is handled as a failure.
+		now := time.Now()
 		batch = l.inbox.take(batch)
 		if stop != nil && ctx.Err() != nil {
 			stop = nil
-			l.end(stopReason(ctx))
+			l.tell(now, recovery.Report{Kind: recovery.JobStopped, Fault: &recovery.Fault{Err: stopReason(ctx)}})
 		}
-		for _, work := range batch {
-			work()
+		for _, report := range batch {
+			l.tell(now, report)
 		}
-		l.failOver()
-		l.startReady()
+		l.machine.Expire(now)
+		if l.carryOut(ctx) {
+			now = time.Now() // the hook may have taken its time
+		}
+		l.machine.Decide(now)
+		l.carryOut(ctx)
 
 		// A failure that was reported in time must not be answered with success.
-		if l.live == 0 && (l.err != nil || l.finished == len(l.regions) && l.inbox.isEmpty()) {
-			return l.result()
+		if ended, err := l.machine.Result(); ended && (err != nil || l.inbox.isEmpty()) {
+			return err
 		}
+		l.setAlarm(now)
 		select {
 		case <-l.inbox.wake:
 		case <-stop:
 		}
 	}
+}
+
+func (l *loop) post(report recovery.Report) { l.inbox.post(report, l.machine.IsUrgent(&report)) }
+
+func (l *loop) tell(now time.Time, report recovery.Report) {
+	if report.Kind == recovery.PartEnded {
+		l.attempts[report.Region] = nil
+	}
+	_ = l.machine.Tell(now, report) // this process makes no malformed report
+}
+
+// carryOut reports whether there was anything to do.
+func (l *loop) carryOut(ctx context.Context) bool {
+	l.mu.Lock()
+	l.machine.Publish(&l.ledger)
+	l.mu.Unlock()
+	answers := l.machine.Answers()
+	for _, answer := range answers {
+		switch answer.Kind {
+		case recovery.Emit:
+			l.onEvent(answer.Event)
+		case recovery.Start:
+			a := &attempt{RegionAttempt: RegionAttempt{Region: answer.Region, Number: answer.Attempt, graph: l.graph}, setUp: l.setUp}
+			l.attempts[answer.Region] = a
+			a.part.Start(ctx, l.graph, answer, a, l.report)
+		case recovery.Cancel, recovery.Proceed:
+			if a := l.attempts[answer.Region]; a != nil {
+				a.part.Obey(answer)
+			}
+		}
+	}
+	return len(answers) > 0
+}
+
+// setAlarm leaves an alarm that is too early alone: an idle turn costs less than
+// moving it for each cancellation.
+func (l *loop) setAlarm(now time.Time) {
+	at, needed := l.machine.Deadline()
+	if !needed || l.alarmAt.After(now) && !l.alarmAt.After(at) {
+		return
+	}
+	if l.alarmAt = at; l.alarm == nil {
+		l.alarm = time.AfterFunc(time.Until(at), l.inbox.nudge)
+	} else {
+		l.alarm.Reset(time.Until(at))
+	}
+}
+
+func (l *loop) close() {
+	l.inbox.close()
+	for _, a := range l.attempts {
+		if a != nil { // it is stuck, or a hook has panicked
+			a.part.Cancel(nil)
+		}
+	}
+	if l.alarm != nil {
+		l.alarm.Stop()
+	}
+}
+
+func (l *loop) stats() Stats {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.ledger.Stats(time.Now())
 }
 
 func stopReason(ctx context.Context) error {
@@ -113,66 +159,4 @@ func stopReason(ctx context.Context) error {
 		return cause
 	}
 	return fmt.Errorf("%w: %w", ctx.Err(), cause)
-}
-
-func (l *loop) result() error {
-	if len(l.stuck) > 0 {
-		return &StuckError{Names: l.stuck, Grace: l.config.Grace, Cause: l.err}
-	}
-	return l.err
-}
-
-func (l *loop) close() {
-	l.cancel(nil)
-	l.inbox.close()
-	for timer := range l.timers {
-		timer.Stop()
-	}
-}
-
-// end stops the job for the first reason it is given.
-func (l *loop) end(reason error) {
-	if l.err != nil {
-		return
-	}
-	l.err = reason
-	l.cancel(reason)
-	for r := range failover.Region(len(l.regions)) {
-		l.cancelAttempt(r, reason)
-		if l.ledger.state(r) != Finished {
-			l.ledger.enter(r, Stopped)
-		}
-	}
-}
-
-// after runs work on the loop once delay has passed, unless the timer has been
-// stopped by then.
-func (l *loop) after(delay time.Duration, work func()) *time.Timer {
-	var timer *time.Timer
-	timer = time.AfterFunc(delay, func() {
-		l.inbox.post(func() {
-			if _, wanted := l.timers[timer]; wanted {
-				delete(l.timers, timer)
-				work()
-			}
-		})
-	})
-	l.timers[timer] = struct{}{}
-	return timer
-}
-
-func (l *loop) stopTimer(timer *time.Timer) {
-	if timer != nil {
-		timer.Stop()
-		delete(l.timers, timer)
-	}
-}
-
-// emit is generic so that an event is not boxed unless there is a hook.
-func emit[E Event](l *loop, event E) {
-	if l.config.OnEvent != nil {
-		l.config.OnEvent(event)
-	} else if event.isTrouble() {
-		event.log(slog.Default())
-	}
 }

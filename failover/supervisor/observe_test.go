@@ -90,3 +90,26 @@ level=DEBUG msg="region restarts" region=0 reason="a[0] failed"
 		})
 	}
 }
+
+func TestPlannerMayCallTheJob(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script) {
+		s.Operator("a", 1)
+		s.does["a0#1"] = work(sec, errBoom)
+		s.config.Planner = plannerFunc(func(g *failover.Graph, f failover.Failure) (failover.Plan, error) {
+			assert.Len(t, s.job.Stats().Regions, 1)
+			return failover.Full{}.Plan(g, f)
+		})
+		require.NoError(t, s.run())
+	})
+}
+
+func TestAttemptsAreNumberedAfterPriorOnes(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script) {
+		s.Operator("a", 1)
+		s.config.PriorAttempts = 7
+		s.does["a0#8"] = work(sec, errBoom)
+		require.NoError(t, s.run())
+		assert.Equal(t, []supervisor.RegionStarted{{Attempt: 8}, {Attempt: 9}}, eventsOf[supervisor.RegionStarted](s))
+		assert.Equal(t, sec, s.job.Stats().Regions[0].Downtime)
+	})
+}

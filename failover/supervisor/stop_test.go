@@ -138,3 +138,13 @@ func TestPermanentErrorIsReportedThoughTheJobIsStopping(t *testing.T) {
 		assert.EqualError(t, s.runUntil(ctx), "context deadline exceeded; then a[0]: boom")
 	})
 }
+
+func TestSlowHookDoesNotMakeATaskStuck(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script) {
+		s.pair(1, 1, failover.Pipelined)
+		s.does["a0#1"] = work(sec, errBoom)
+		s.does["b0#1"] = linger(20*sec, nil)
+		s.config.OnEvent = func(supervisor.Event) { time.Sleep(time.Minute) }
+		require.NoError(t, s.run())
+	})
+}

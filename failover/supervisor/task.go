@@ -4,9 +4,8 @@ import (
 	"context"
 	"sync"
 
-	"go.uber.org/atomic"
-
 	"github.com/headrace/headrace/failover"
+	"github.com/headrace/headrace/internal/part"
 )
 
 // Task is the work of one attempt of one task. It returns nil once its output
@@ -29,49 +28,32 @@ type SetUp func(ctx context.Context, region *RegionAttempt) (Tasks, error)
 // RegionAttempt is one attempt of a region, as its [SetUp] sees it.
 type RegionAttempt struct {
 	Region failover.Region
-	// Number counts the region's attempts, from 1.
+	// Number counts the region's attempts, from 1 or after [Config.PriorAttempts].
 	Number int
 
-	graph        *failover.Graph
-	droppedNoted atomic.Bool
+	graph *failover.Graph
+	part  part.Part
 
-	mu       sync.Mutex
-	deferred []func() error
-	links    map[failover.Edge][]failover.Link // made by the first call of Wire
-	ends     map[failover.Task][]*wiredEnd
+	mu    sync.Mutex
+	links map[failover.Edge][]failover.Link // made by the first call of Wire
 }
 
 // Defer adds a step to the attempt's tear-down, which runs when the set-up has
 // failed or every task has returned, and ends before the next attempt begins.
 // All steps run, the last added first. An error or panic in one is a failure of
 // the region.
-func (r *RegionAttempt) Defer(step func() error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.deferred = append(r.deferred, step)
-}
-
-func (r *RegionAttempt) popDeferred() (step func() error, ok bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	last := len(r.deferred) - 1
-	if last < 0 {
-		return nil, false
-	}
-	step, r.deferred[last], r.deferred = r.deferred[last], nil, r.deferred[:last]
-	return step, true
-}
+func (r *RegionAttempt) Defer(step func() error) { r.part.Defer(step) }
 
 // Attempt is one attempt of a task.
 type Attempt struct {
 	Operator string
 	// Index is the task's place in its operator, from 0.
 	Index int
-	// Number counts the attempts of the task's region, from 1.
+	// Number is that of the region's attempt.
 	Number int
 
-	region *attempt
-	task   failover.Task
+	part *part.Part
+	task failover.Task
 }
 
 // AwaitInputs waits until the task's blocking inputs are complete, or ctx ends.
@@ -81,8 +63,8 @@ type Attempt struct {
 // because the blocking input may be unable to complete until the other is read.
 // For every other task, blocking inputs are complete when it starts.
 func (a Attempt) AwaitInputs(ctx context.Context) error {
-	if a.region == nil {
+	if a.part == nil {
 		return nil
 	}
-	return a.region.awaitInputs(ctx, a.task)
+	return a.part.AwaitInputs(ctx, a.task)
 }

@@ -4,9 +4,8 @@ import (
 	"fmt"
 	"io"
 
-	"go.uber.org/atomic"
-
 	"github.com/headrace/headrace/failover"
+	"github.com/headrace/headrace/internal/recovery"
 	"github.com/headrace/headrace/restart"
 )
 
@@ -37,8 +36,8 @@ func Wire[W, R io.Closer](
 		if err != nil {
 			return nil, nil, fmt.Errorf("wiring edge %d: %w", edge, err)
 		}
-		adopt(region, writers, link.Producers, w, true)
-		adopt(region, readers, link.Consumers, r, false)
+		adopt(region.part.AddWriter, writers, link.Producers, w)
+		adopt(region.part.AddReader, readers, link.Consumers, r)
 		if len(w) != link.Producers.Len || len(r) != link.Consumers.Len {
 			return nil, nil, restart.Permanent(fmt.Errorf("wiring edge %d: got %d writers and %d readers, want %d and %d",
 				edge, len(w), len(r), link.Producers.Len, link.Consumers.Len))
@@ -47,51 +46,15 @@ func Wire[W, R io.Closer](
 	return writers, readers, nil
 }
 
-func adopt[C io.Closer](region *RegionAttempt, byIndex map[int]C, tasks failover.Span, ends []C, writes bool) {
+func adopt[C io.Closer](add func(failover.Task, io.Closer), byIndex map[int]C, tasks failover.Span, ends []C) {
 	for i, end := range ends {
 		byIndex[tasks.Index+i] = end
-		region.addEnd(tasks.First+failover.Task(i), &wiredEnd{closer: end, writes: writes})
+		add(tasks.First+failover.Task(i), end)
 	}
-}
-
-// A wiredEnd is closed by its task's goroutine or, after that, by the tear-down.
-type wiredEnd struct {
-	closer  io.Closer
-	writes  bool
-	closed  bool
-	dropped atomic.Bool // its task closed it in mid-stream, uncancelled
-}
-
-func (e *wiredEnd) close() error {
-	if e.closed {
-		return nil
-	}
-	e.closed = true
-	return e.closer.Close()
-}
-
-func (r *RegionAttempt) addEnd(t failover.Task, end *wiredEnd) {
-	r.Defer(end.close)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.ends == nil {
-		r.ends = map[failover.Task][]*wiredEnd{}
-	}
-	r.ends[t] = append(r.ends[t], end)
-}
-
-// closeEnds stops at an error, which fails the task, and leaves the rest to the tear-down.
-func (r *RegionAttempt) closeEnds(t failover.Task) error {
-	for _, end := range r.endsOf(t) {
-		if err := end.close(); err != nil {
-			return fmt.Errorf("closing a wired end: %w", err)
-		}
-	}
-	return nil
 }
 
 func (r *RegionAttempt) pipelinedLinks(edge failover.Edge) ([]failover.Link, error) {
-	_, first, err := locate(r.graph, failover.Partition{Edge: edge})
+	_, first, err := recovery.Locate(r.graph, failover.Partition{Edge: edge})
 	if err != nil {
 		return nil, err
 	}

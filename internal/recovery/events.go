@@ -1,4 +1,4 @@
-package supervisor
+package recovery
 
 import (
 	"context"
@@ -8,19 +8,9 @@ import (
 	"github.com/headrace/headrace/failover"
 )
 
-// Event is what [Config.OnEvent] is told: a [RegionStarted], [RegionFinished],
-// [Failed], [PartitionLost], [RestartPlanned] or [RegionStuck].
-type Event interface {
-	log(*slog.Logger)
-	isTrouble() bool // and so is logged when there is no hook
-}
-
-func (RegionStarted) isTrouble() bool  { return false }
-func (RegionFinished) isTrouble() bool { return false }
-func (Failed) isTrouble() bool         { return true }
-func (PartitionLost) isTrouble() bool  { return true }
-func (RestartPlanned) isTrouble() bool { return true }
-func (RegionStuck) isTrouble() bool    { return true }
+// Event is what a user's hook is told: a [RegionStarted], [RegionFinished], [Failed],
+// [PartitionLost], [RestartPlanned], [RegionStuck] or [RegionUnplaced].
+type Event interface{ log(*slog.Logger) }
 
 // RegionStarted says that an attempt of a region is about to be set up.
 type RegionStarted struct {
@@ -59,11 +49,11 @@ type RestartPlanned struct {
 	Plan  failover.Plan
 	// Delay is what is left of the back-off; of the shortest, if there are several.
 	Delay time.Duration
-	// Merged is true if the failures joined a pending restart and cost no attempt.
+	// Merged is true if the restart cost no attempt, as when the failures joined a pending one.
 	Merged bool
 }
 
-// RegionStuck says that an attempt has outlasted [Config.Grace].
+// RegionStuck says that an attempt has outlasted the grace period.
 type RegionStuck struct {
 	Region  failover.Region
 	Attempt int
@@ -71,11 +61,18 @@ type RegionStuck struct {
 	Names []string
 }
 
-// Log returns a hook for [Config.OnEvent] that writes to logger: stuck tasks as
-// errors, failures and losses as warnings, restarts as information, and the rest,
-// with each region's reason to restart, at the debug level.
-func Log(logger *slog.Logger) func(Event) {
-	return func(e Event) { e.log(logger) }
+// RegionUnplaced says that a region has its inputs, and waits for workers.
+type RegionUnplaced struct {
+	Region failover.Region
+	// Err says what is lacking.
+	Err error
+}
+
+// Log writes an event to a logger.
+func Log(to *slog.Logger, e Event) { e.log(to) }
+
+func (e RegionUnplaced) log(to *slog.Logger) {
+	to.Warn("region waits for workers", "region", e.Region, "lacking", e.Err)
 }
 
 func (e RegionStarted) log(to *slog.Logger) {

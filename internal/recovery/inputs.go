@@ -1,6 +1,10 @@
-package supervisor
+package recovery
 
-import "github.com/headrace/headrace/failover"
+import (
+	"slices"
+
+	"github.com/headrace/headrace/failover"
+)
 
 // progress is how far a task's current attempt has come. A cancelled one is idle.
 type progress uint8
@@ -19,9 +23,13 @@ type inputs struct {
 	// unready counts, by region, the links that keep it from starting.
 	unready []int
 	// onReady is told of a region whose count fell to 0, and onComplete of a
-	// link with a home whose producers have all come far enough.
+	// task whose inner inputs have become complete.
 	onReady    func(failover.Region)
-	onComplete func(*link)
+	onComplete func(failover.Task)
+	// waits lists, by region, the tasks that have inner inputs.
+	waits map[failover.Region][]Wait
+	// awaited is true if any task has to wait for another. It never changes.
+	awaited bool
 	// streamsAcross is true if two regions can be joined by an edge while both run.
 	streamsAcross bool
 }
@@ -44,9 +52,11 @@ type link struct {
 	missingOutside int // those of the missing that are not at home
 }
 
+func (l *link) isIncomplete() bool { return l.missing > 0 }
+
 const noHome failover.Region = -1
 
-func newInputs(g *failover.Graph, onReady func(failover.Region), onComplete func(*link)) *inputs {
+func newInputs(g *failover.Graph, onReady func(failover.Region), onComplete func(failover.Task)) *inputs {
 	in := &inputs{
 		graph:      g,
 		tasks:      make([]taskLinks, g.NumTasks()),
@@ -62,6 +72,16 @@ func newInputs(g *failover.Graph, onReady func(failover.Region), onComplete func
 			}
 		}
 	}
+	for t, task := range in.tasks {
+		if task.inner == nil {
+			continue
+		}
+		if in.waits == nil {
+			in.waits = map[failover.Region][]Wait{}
+		}
+		r := g.RegionOf(failover.Task(t))
+		in.waits[r] = append(in.waits[r], Wait{failover.Task(t), task.streams})
+	}
 	return in
 }
 
@@ -75,6 +95,7 @@ func (in *inputs) add(from failover.Link, lastWritten []*link) {
 	if from.Exchange == failover.Pipelined {
 		return
 	}
+	in.awaited = true
 	l := &link{consumers: from.Consumers, needs: done, home: noHome}
 	if from.Exchange != failover.Blocking {
 		l.needs, in.streamsAcross = started, true
@@ -119,10 +140,9 @@ func (in *inputs) countMissing(l *link, producer failover.Task, delta int) {
 	for t := range l.consumers.Tasks() {
 		if r := in.graph.RegionOf(t); r != l.home {
 			in.countUnready(r, delta)
+		} else if l.needs == done && !slices.ContainsFunc(in.tasks[t].inner, (*link).isIncomplete) {
+			in.onComplete(t)
 		}
-	}
-	if l.missing == 0 && l.home != noHome {
-		in.onComplete(l)
 	}
 }
 
