@@ -86,43 +86,19 @@ func (p *Local) GetN(ctx context.Context, buffers []buffer.Buffer) error {
 	if ctx.Err() != nil {
 		return signal.Cause(ctx)
 	}
-	return p.getN(ctx, buffers, true)
+	return p.getN(ctx, buffers)
 }
 
 // TryGetN is GetN that returns [ErrExhausted] where GetN would wait.
 func (p *Local) TryGetN(buffers []buffer.Buffer) error {
-	return p.getN(context.Background(), buffers, false)
+	return p.getN(nil, buffers) //nolint:staticcheck // nil says not to wait
 }
 
-func (p *Local) getN(ctx context.Context, buffers []buffer.Buffer, wait bool) error {
-	if p.takeAllFree(buffers) {
+func (p *Local) getN(ctx context.Context, buffers []buffer.Buffer) error {
+	if len(buffers) == 0 || len(buffers) <= p.Held() && p.slots.takeAll(buffers) {
 		return nil
 	}
-	slots, err := p.place(ctx, order{buffers: len(buffers)}, wait, make([]*segment.Slot, 0, 64))
-	for i, slot := range slots {
-		buffers[i] = p.lend(slot)
-	}
-	return err
-}
-
-// takeAllFree serves a request from what the pool holds, without a lock.
-func (p *Local) takeAllFree(buffers []buffer.Buffer) bool {
-	if len(buffers) > p.Held() {
-		return false
-	}
-	hint := p.slots.hint()
-	for i := range buffers {
-		handle, ok := p.slots.takeNear(hint)
-		if !ok {
-			for _, b := range buffers[:i] {
-				b.Release()
-			}
-			clear(buffers[:i])
-			return false
-		}
-		buffers[i] = buffer.Buffer(handle)
-	}
-	return true
+	return p.order(ctx, buffers, 0)
 }
 
 // takeWatched prefers the lowest slots, whose memory is likeliest to be in a cache.
@@ -133,25 +109,35 @@ func (p *Local) takeWatched() (buffer.Buffer, error) {
 	return p.grow()
 }
 
-// grow takes one more segment from the budget.
+// grow finds a segment for a pool that has no free slot.
 func (p *Local) grow() (buffer.Buffer, error) {
 	l := p.ledger
-	if (p.queued.Load() || p.atLimit() && (!p.account.CanBorrow() || !l.lends.Load())) && !p.closed.Load() {
+	switch {
+	case p.closed.Load():
+		return buffer.Buffer{}, ErrClosed
+	case p.queued.Load():
+		return buffer.Buffer{}, ErrExhausted
+	case p.unleased() > 0:
+		return p.orderOne(nil) //nolint:staticcheck // nil says not to wait
+	case p.atLimit() && (!p.account.CanBorrow() || !l.lends.Load()):
 		return buffer.Buffer{}, ErrExhausted
 	}
 	l.mu.Lock()
-	if err := l.consider(p, p.standing.petition(1)); err != nil {
+	ask, err := l.consider(p, 1, 0)
+	if err != nil {
 		l.unlock()
 		return buffer.Buffer{}, err
 	}
-	l.give(p, 1)
+	l.give(p, ask)
 	slot := l.furnish(p)
 	l.settle(p) // slots freed since the caller looked saw no debt, and no later release may come
 	l.unlock()
-	return p.lend(slot), nil
+	l.allocate(slot)
+	return buffer.Buffer(slot.Lend()), nil
 }
 
-func (p *Local) lend(parked *segment.Slot) buffer.Buffer {
-	p.ledger.allocate(parked)
-	return buffer.Buffer(parked.Lend())
+func (p *Local) orderOne(ctx context.Context) (buffer.Buffer, error) {
+	var one [1]buffer.Buffer
+	err := p.order(ctx, one[:], 0)
+	return one[0], err
 }

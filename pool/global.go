@@ -54,7 +54,7 @@ func (g *Global) newLocal(config LocalConfig, isReserve bool) (*Local, error) {
 	l := g.ledger
 	p := newLocal(l, config, account)
 	if p.guarantor = g.reserve; isReserve {
-		p.guaranteed = config.Required
+		p.guarantee = &guarantee{segments: config.Required}
 	}
 
 	l.mu.Lock()
@@ -77,7 +77,7 @@ func (g *Global) ReleaseIdle() int64 {
 	l := g.ledger
 	l.mu.Lock()
 	defer l.unlock()
-	for _, p := range l.members() {
+	for p := range l.pools.all() {
 		l.trim(p, 0)
 	}
 	released := l.bytes(len(l.idle))
@@ -94,7 +94,7 @@ func (g *Global) Close() error {
 	defer l.unlock()
 	if g.reserve == nil {
 		l.closed, l.idle = true, nil
-		defer l.stopSweeping()
+		l.cancelRound()
 	}
 	pools := slices.DeleteFunc(l.members(), func(p *Local) bool { return !p.isUnder(g.reserve) })
 	for _, p := range slices.Backward(pools) { // a guarantee after its pools
@@ -102,7 +102,7 @@ func (g *Global) Close() error {
 	}
 	var leak LeakError
 	for _, p := range pools {
-		leak.Leased += p.leased.Load()
+		leak.Leased += p.leased()
 		for slot := range p.slots.held() {
 			leak.Buffers++
 			if stack := slot.Taker(); stack != "" && !slices.Contains(leak.Stacks, stack) {

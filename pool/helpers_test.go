@@ -125,3 +125,5 @@ func (w *waiter) requireResult(t *testing.T, want error) {
 	require.False(t, w.isWaiting(), "Get still waits")
 	require.ErrorIs(t, w.err, want)
 }
+
+func tryGetN(local *pool.Local, n int) error { return local.TryGetN(make([]buffer.Buffer, n)) }

@@ -24,40 +24,26 @@ func (p *Local) Lease(ctx context.Context, bytes int64) (Lease, error) {
 	if ctx.Err() != nil {
 		return Lease{}, signal.Cause(ctx)
 	}
-	return p.lease(ctx, bytes, true)
+	return p.lease(ctx, bytes)
 }
 
 // TryLease is Lease that returns [ErrExhausted] where Lease would wait.
 func (p *Local) TryLease(bytes int64) (Lease, error) {
-	return p.lease(context.Background(), bytes, false)
+	return p.lease(nil, bytes) //nolint:staticcheck // nil says not to wait
 }
 
-func (p *Local) lease(ctx context.Context, bytes int64, wait bool) (Lease, error) {
+func (p *Local) lease(ctx context.Context, bytes int64) (Lease, error) {
 	switch {
 	case bytes < 0:
 		return Lease{}, invalid.Field("the size of a lease", bytes, "0 or more")
 	case p.closed.Load():
 		return Lease{}, ErrClosed
-	case bytes >= p.ledger.bytes(1) || !p.moveLeased(bytes):
-		if _, err := p.place(ctx, order{bytes: bytes}, wait, nil); err != nil {
+	case bytes > 0 && (p.isSpokenFor() || !p.useRoom(bytes)):
+		if err := p.order(ctx, nil, bytes); err != nil {
 			return Lease{}, err
 		}
 	}
 	return Lease{pool: p, ledger: p.ledger, bytes: bytes}, nil
-}
-
-// moveLeased changes the sum of the leases, unless that takes or frees a segment.
-func (p *Local) moveLeased(delta int64) bool {
-	for {
-		leased := p.leased.Load()
-		start := -p.ledger.bytes(1) // masks an offset down to that of its segment
-		if leased+delta < 0 || (leased-1)&start != (leased+delta-1)&start {
-			return false
-		}
-		if p.leased.CompareAndSwap(leased, leased+delta) {
-			return true
-		}
-	}
 }
 
 // Charge counts memory that exists already, or that a task cannot go on without.
@@ -73,8 +59,7 @@ func (l *ledger) addCharge(delta int64) {
 	defer l.unlock()
 	l.charged += delta
 	l.stock.charged = min(l.segments(l.charged), l.total)
-	l.lineMoves = true
-	l.dropExcess()
+	l.relieve()
 }
 
 // Size returns the number of bytes that the lease counts.
@@ -119,24 +104,4 @@ func (e *Lease) Shrink(bytes int64) {
 func (e *Lease) Release() {
 	e.Shrink(e.bytes)
 	e.released = e.ledger != nil
-}
-
-func (p *Local) endLease(bytes int64) {
-	moved := p.moveLeased(-bytes)
-	if !moved || p.queued.Load() { // a waiter may fit the last segment now
-		l := p.ledger
-		l.mu.Lock()
-		if !moved && p.leased.Sub(bytes) < 0 {
-			p.leased.Add(bytes)
-			l.mu.Unlock()
-			panic("headrace: copies of one lease were released")
-		}
-		freed := p.leasedSegments - l.segments(p.leased.Load())
-		p.leasedSegments -= freed
-		l.leasedSegments -= freed
-		l.endWithholding(p)
-		l.addOwned(p, -freed)
-		l.unlock()
-	}
-	p.notify()
 }

@@ -3,6 +3,7 @@ package pool_test
 import (
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -84,6 +85,7 @@ func TestChargeHoldsBackOnlyOptionalBuffers(t *testing.T) {
 	budget := newBudget(t, 10)
 	local := warmPool(t, budget, sized(2, 10))
 	local.Trim()
+	require.Equal(t, 2, local.Held())
 	charge := budget.Charge(5*segmentSize + 1)
 	assert.Equal(t, 4, budget.Stats().Allocated)
 	held := drain(t, local)
@@ -97,4 +99,43 @@ func TestChargeHoldsBackOnlyOptionalBuffers(t *testing.T) {
 	charge.Release()
 	assert.True(t, isReady(available))
 	assert.Zero(t, budget.Stats().Charged)
+}
+
+func TestSmallLeasesDoNotPassAWaiter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		local := open(t, newBudget(t, 2), sized(2, 2))
+		first := lease(t, local, 1)
+		_, result := startGetN(t.Context(), t, local, 2)
+		_, err := local.TryLease(1)
+		require.ErrorIs(t, err, pool.ErrExhausted)
+		first.Release()
+		requireResult(t, result, nil)
+	})
+}
+
+func TestLeaseCanHaveThePoolsIdleSegments(t *testing.T) {
+	budget := defaultBudget(t, 32)
+	local := warmPool(t, budget, sized(1, 5))
+	take(t, local, 3)
+	drain(t, open(t, budget, borrower(1, 1)))
+	take(t, open(t, budget, sized(2, 2)), 2)
+	require.True(t, local.IsAvailableN(1))
+	lease(t, local, segmentSize)
+}
+
+func TestChargeTakesOptionalSegmentsFromPools(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		budget := newBudget(t, 10)
+		local := warmPool(t, budget, sized(2, 10))
+		charge := budget.Charge(6 * segmentSize)
+		assert.Equal(t, 4, budget.Stats().Allocated)
+		assert.Len(t, drain(t, local), 4)
+		charge.Release()
+
+		held := drain(t, local)
+		budget.Charge(6 * segmentSize)
+		release(held...)
+		time.Sleep(time.Second)
+		assert.Equal(t, 4, budget.Stats().Allocated, "those in use follow when they are released")
+	})
 }

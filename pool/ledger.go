@@ -1,8 +1,8 @@
 package pool
 
 import (
-	"container/list"
 	"math/bits"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,6 +14,7 @@ type ledger struct {
 	created time.Time
 	config  Config
 	total   int
+	shift   int // from bytes to segments
 
 	// These copy parts of the stock, for paths without a lock.
 	lends atomic.Bool
@@ -22,36 +23,37 @@ type ledger struct {
 
 	// Whoever changes the books leaves through unlock, which serves the line and
 	// notifies pools only once mu is free.
-	mu             sync.Mutex
-	closed         bool
-	pools          list.List // of *Local, oldest first; a closed pool stays until it owns nothing
-	admitted       uint64    // pools, ever
-	open           int       // pools not closed, without the reserves of guarantees
-	idle           [][]byte  // allocated memory that no pool owns
-	stock          stock
-	leasedSegments int
-	peak           int
-	required       int   // sum of the required shares
-	appetite       int64 // sum of the optional shares
-	rationed       bool  // some pool is below its Max
-	charged        int64 // bytes
-	// tooJunior is a seniority for which the claims of earlier pools are known to
-	// leave nothing. It spares each pool of a starved job the same walk.
-	tooJunior uint64
+	mu            sync.Mutex
+	closed        bool
+	pools         chain[Local] // oldest first; a closed pool stays until it owns nothing
+	open          int          // pools not closed, without the reserves of guarantees
+	idle          [][]byte     // allocated memory that no pool owns
+	stock         stock
+	leaseSegments int
+	peak          int
+	charged       int64 // bytes
 
-	line         []*Local // pools that wait for segments, longest first
-	lineMoves    bool     // something has changed that the line may gain by
-	borrowers    int      // open pools with a ceiling
-	lenders      []*Local // pools that own more than they require
-	promisees    []*Local
-	nextSweep    *time.Timer
-	withheld     time.Duration // in the waits that have ended
+	required int   // sum of the required shares
+	appetite int64 // sum of the optional shares
+	rationed bool  // some pool is below its Max
+	reshared bool  // the sizes have to be worked out again
+	short    chain[Local]
+	withheld time.Duration // in the waits that have ended
+
+	line      line
+	borrowers int     // open pools with a ceiling
+	debtors   ranking // by their loans, largest first, but for those that have been called in
+	lenders   [lenderChains]chain[Local]
+	nextRound *time.Timer
+	stirred   bool // something has moved since the last round
+
 	spareWaiters []*waiter
 	toNotify     []*Local
 }
 
 func newLedger(config Config) *ledger {
 	l := &ledger{created: time.Now(), config: config, total: int(config.Memory / int64(config.SegmentSize))}
+	l.shift = bits.TrailingZeros(uint(config.SegmentSize))
 	l.stock = stock{free: l.total, headroom: int(float64(l.total) * config.Headroom), level: Unlimited}
 	l.level.Store(Unlimited)
 	return l
@@ -64,25 +66,17 @@ func (l *ledger) segments(bytes int64) int {
 	if bytes <= 0 {
 		return 0
 	}
-	return int(min((bytes-1)>>bits.TrailingZeros(uint(l.config.SegmentSize))+1, Unlimited))
+	return int(min((bytes-1)>>l.shift+1, Unlimited))
 }
 
 // members returns a copy of the list of pools, for walks that may shorten it.
 func (l *ledger) members() []*Local {
-	members := make([]*Local, 0, l.pools.Len())
-	for e := l.pools.Front(); e != nil; e = e.Next() {
-		members = append(members, e.Value.(*Local))
-	}
-	return members
+	return slices.AppendSeq(make([]*Local, 0, l.open+8), l.pools.all())
 }
 
 func (l *ledger) enrol(p *Local) {
-	p.entry = l.pools.PushBack(p)
-	l.admitted++
-	if p.seniority = l.admitted; p.guarantor != nil {
-		p.seniority = p.guarantor.seniority
-	}
-	if p.guaranteed == 0 {
+	l.pools.add(&p.poolLink, p)
+	if p.guarantee == nil {
 		l.open++
 	}
 }
@@ -91,9 +85,10 @@ func (l *ledger) closePool(p *Local) {
 	if p.closed.Swap(true) {
 		return
 	}
-	if p.guaranteed == 0 {
+	if p.guarantee == nil {
 		l.open--
 	}
+	l.endPromise(p)
 	l.setCeiling(p, 0)
 	l.setShare(p, Share{})
 	l.dismissIfDrained(p)
@@ -101,8 +96,9 @@ func (l *ledger) closePool(p *Local) {
 }
 
 func (l *ledger) dismissIfDrained(p *Local) {
-	if p.closed.Load() && p.owned.Load() == 0 {
-		l.pools.Remove(p.entry)
+	if p.closed.Load() && p.standing.owned == 0 {
+		p.poolLink.remove()
+		p.lenderLink.remove()
 	}
 }
 
@@ -115,12 +111,23 @@ func (l *ledger) notifyLater(p *Local) {
 
 // unlock serves the line, releases mu, and then notifies the pools that changed under it.
 func (l *ledger) unlock() {
-	for l.lineMoves && len(l.line) > 0 {
-		l.lineMoves = false
+	if l.reshared {
+		l.redistribute()
+	}
+	if l.line.all.len()+len(l.line.touched)+l.stock.charged > 0 {
 		l.serveLine()
 	}
-	if lends := l.stock.lends(); lends != l.lends.Load() {
+	l.dropExcess()
+	if level := int32(l.repayLevel()); level != l.level.Load() {
+		l.level.Store(level)
+	}
+	oneMore := petition{segments: 1, need: 1, loan: 1, rank: rankOverdraft}
+	if lends := l.grants(nil, oneMore); lends != l.lends.Load() {
 		l.lends.Store(lends)
+	}
+	if len(l.toNotify) == 0 {
+		l.mu.Unlock()
+		return
 	}
 	pools := append(make([]*Local, 0, 8), l.toNotify...) // on the stack, if they fit
 	clear(l.toNotify)

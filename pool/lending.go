@@ -1,86 +1,127 @@
 package pool
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
 // This file takes back what pools have borrowed or leave idle, under ledger.mu.
+//
+// A pool that has been made to give all it can is marked as swept, and is left
+// alone until it has had a release or a gain. That keeps a refusal cheap, however
+// many pools there are.
 
+// shieldTime is how long a pool that went short within its size keeps its idle
+// segments from borrowers. Without it a busy pool would lose them at every lull.
+const shieldTime = 100 * time.Millisecond
+
+// Pools that may have idle optional segments are in one of three chains.
 const (
-	// sweepDelay is how soon a waiting pool gets segments that have fallen idle elsewhere.
-	sweepDelay = 10 * time.Millisecond
-	// shieldTime is how long a pool that went short within its size keeps its idle
-	// segments from borrowers. Without it a busy pool would lose them at every lull.
-	shieldTime = 100 * time.Millisecond
+	unswept  = iota
+	shielded // from borrowers, for now
+	spared   // has only what borrowers must leave it
+	lenderChains
 )
 
-func (l *ledger) listIfLender(p *Local) {
-	switch lends := p.Held() > p.standing.Required; {
-	case lends == (p.lenderAt > 0):
-	case lends:
-		l.lenders = append(l.lenders, p)
-		p.lenderAt = len(l.lenders)
-	default:
-		last := len(l.lenders) - 1
-		l.lenders[last].lenderAt = p.lenderAt
-		l.lenders[p.lenderAt-1], l.lenders[last] = l.lenders[last], nil
-		l.lenders, p.lenderAt = l.lenders[:last], 0
-	}
-}
-
-// recomputeLevel sets the level to the smallest loan that a pool in line waits for.
-func (l *ledger) recomputeLevel() {
-	level := Unlimited
-	for _, p := range l.line {
-		if ask := l.awaits(p); ask.segments > 0 && ask.rank <= rankLoan {
-			level = min(level, ask.loan)
-		}
-	}
-	l.setLevel(level)
-}
-
-// setLevel has the pools that have borrowed more than level start to repay.
-func (l *ledger) setLevel(level int) {
-	old := l.stock.level
-	if level != old {
-		l.stock.level = level
-		l.level.Store(int32(level))
-	}
-	if level >= old || l.borrowers == 0 {
-		return
-	}
-	for _, p := range slices.Backward(l.lenders) { // p may leave the list, and the last take its place
-		l.settle(p)
-	}
-}
-
-// sweep takes back idle optional segments for a pool that must wait. Sizes add
-// up to the budget, so a fair petition needs only what has been borrowed.
-//
-// A pool that has been swept is left alone until it has had a release, which
-// keeps a refusal cheap. That release sets a timer if pools are still waiting.
-func (l *ledger) sweep(waiting *Local, rank rank) {
-	if rank == rankFair {
-		if l.borrowers > 0 {
-			waiting.shielded = time.Since(l.created) + shieldTime
-		}
-		return
-	}
-	for _, p := range slices.Backward(l.lenders) {
+// obtain decides on a request for so many segments, of which p has some idle. It
+// takes back from other pools as much as that needs and they have to give.
+func (l *ledger) obtain(p *Local, segments, idle int) (petition, bool) {
+	for owned := p.standing.owned; ; {
+		// A blocked call can have its own pool's loan called in.
+		ask := p.standing.petition(segments, max(0, idle-(owned-p.standing.owned)), p.queued.Load())
 		switch {
-		case p == waiting || rank == rankLoan && p.swept.Load():
-		case rank < rankLoan:
-			p.swept.Store(true)
-			l.trim(p, p.standing.Required)
-		case p.shielded > 0 && p.shielded > time.Since(l.created):
-			l.sweepLater()
-		default:
-			p.swept.Store(true)
-			inUse := p.Held() - p.slots.watchAll()
-			l.trim(p, max(p.standing.Required, 2*inUse))
+		case l.grants(p, ask):
+			return ask, true
+		case ask.level() == Unlimited || ask.loan > l.stock.level:
+			return ask, false
+		case ask.rank == rankFair: // sizes add up to the budget, so only loans are in the way
+			if l.borrowers > 0 {
+				p.shield = time.Since(l.created) + shieldTime
+			}
+			if !l.callIn(0) {
+				return ask, false
+			}
+		case !l.callIn(ask.loan) && !l.sweep(p, ask.loan > 0):
+			return ask, false
 		}
 	}
+}
+
+// repayLevel returns the loan that a pool may keep.
+func (l *ledger) repayLevel() int {
+	if l.stock.isOvercharged() {
+		return 0
+	}
+	return l.stock.level
+}
+
+// relieve takes back the idle segments that charges stand for.
+func (l *ledger) relieve() {
+	for more := true; more && l.stock.isOvercharged(); {
+		more = l.callIn(0) || l.sweep(nil, false)
+	}
+}
+
+// callIn takes one segment from the largest loan above level, or else has that
+// pool repay as it releases. It returns false if there is nothing left to do.
+func (l *ledger) callIn(level int) bool {
+	p := l.debtors.front()
+	if p == nil || p.standing.owned-p.standing.size <= level {
+		return false
+	}
+	p.swept.Store(true)
+	if !l.reclaim(p) {
+		l.debtors.remove(&p.inDebtors)
+	}
+	return true
+}
+
+func (l *ledger) rankDebtor(p *Local) {
+	if s := &p.standing; min(s.owned, s.limit) > s.size {
+		l.debtors.set(&p.inDebtors, p, s.size-s.owned, 0)
+	} else {
+		l.debtors.remove(&p.inDebtors)
+	}
+}
+
+// sweep takes idle optional segments from one pool other than the waiting one. It
+// returns false if there is no such pool.
+func (l *ledger) sweep(waiting *Local, forLoan bool) bool {
+	for state := range l.lenders {
+		for p := range l.lenders[state].all() {
+			switch {
+			case p == waiting:
+				continue
+			case forLoan:
+				l.sweepForLoan(p)
+			default:
+				p.lenderLink.remove()
+				p.swept.Store(true)
+				l.trim(p, p.standing.Required)
+			}
+			return true
+		}
+		if forLoan {
+			break
+		}
+	}
+	return false
+}
+
+func (l *ledger) sweepForLoan(p *Local) {
+	now := time.Since(l.created)
+	if p.shield > now {
+		l.lenders[shielded].add(&p.lenderLink, p)
+		l.scheduleRound()
+		return
+	}
+	l.lenders[spared].add(&p.lenderLink, p)
+	p.swept.Store(true)
+	if p.queued.Load() { // it has a use for what it has saved
+		return
+	}
+	inUse := max(0, p.Held()-l.countIdle(p, Unlimited))
+	if inUse > 0 {
+		p.shield = now + roundDelay // a sweep slows its releases
+	}
+	l.trim(p, max(p.standing.Required, inUse+min(inUse, p.Held()-inUse)))
 }
 
 // unsweep follows a release or a gain, after which p may come to have idle segments.
@@ -88,49 +129,11 @@ func (l *ledger) unsweep(p *Local) {
 	if p.swept.Load() {
 		p.swept.Store(false)
 	}
-	if p.lenderAt > 0 && (len(l.line) > 1 || !p.inLine) {
-		l.sweepLater()
-	}
-}
-
-// promise keeps segments for p's next request, until the next sweep.
-func (l *ledger) promise(p *Local, segments int) {
-	if segments > 0 && !slices.Contains(l.promisees, p) {
-		l.promisees = append(l.promisees, p)
-		l.sweepLater()
-	}
-	l.stock.promised += segments - p.standing.promised
-	p.standing.promised = segments
-}
-
-func (l *ledger) sweepLater() {
-	if l.nextSweep == nil && len(l.line) > 0 {
-		l.nextSweep = time.AfterFunc(sweepDelay, l.sweepForLine)
-	}
-}
-
-func (l *ledger) stopSweeping() {
-	if l.nextSweep != nil {
-		l.nextSweep.Stop()
-	}
-}
-
-func (l *ledger) sweepForLine() {
-	l.mu.Lock()
-	defer l.unlock()
-	for _, p := range l.promisees {
-		l.promise(p, 0)
-	}
-	l.promisees, l.nextSweep, l.lineMoves = nil, nil, true
-
-	var neediest *Local
-	best := rankOverdraft
-	for _, p := range l.line {
-		if rank := l.awaits(p).rank; rank < best && rank != rankFair {
-			neediest, best = p, rank
+	l.rankDebtor(p)
+	if p.standing.owned > p.standing.Required {
+		if p.lenderLink.in != &l.lenders[shielded] {
+			l.lenders[unswept].add(&p.lenderLink, p)
 		}
-	}
-	if neediest != nil {
-		l.sweep(neediest, best)
+		l.stirOthers(p)
 	}
 }

@@ -1,215 +1,210 @@
 package pool
 
-import (
-	"context"
-	"slices"
+// This file keeps the pools that wait for segments, under ledger.mu. A pool waits
+// for its first blocked call, or else for the smallest request that it was refused.
 
-	"github.com/headrace/headrace/internal/segment"
-	"github.com/headrace/headrace/internal/signal"
-)
+// crowd is the number of refused pools that may all be woken for one segment.
+const crowd = 8
 
-// This file serves requests in order. A pool's blocked calls wait in its own line.
-// While there are any, all that it releases goes back to the budget and no other
-// request of its own is granted, so nobody waits with a part in hand. The pools
-// wait in the budget's line. A pool that was refused without blocking has a place
-// there too, but no segments are saved up for it.
+// A line orders the waiting pools in three ways. In each, if the first cannot be
+// served then the rest cannot or must not be, so no event has to walk them.
+type line struct {
+	all   ranking // by level, and then by need
+	soles ranking // by need
+	// queue has, by arrival, the blocked calls that rank as sole or fair, and the
+	// fair requests for one segment. Segments are saved up for its first.
+	queue chain[Local]
 
-// An order is for buffers or for a lease, all or none.
-type order struct {
-	buffers int
-	bytes   int64
+	touched  []*Local // whose petitions may be out of date
+	blocked  int      // pools with blocked calls
+	largest  int      // no request in line is larger
+	promised []*Local
 }
 
-// A waiter is a call that is blocked in line.
-type waiter struct {
-	order
-	done chan struct{} // has room for one token
+// A place is a pool's part in the line.
+type place struct {
+	ask     petition
+	wanted  int  // the segments of a refused request, or 0
+	doubted bool // the pool was told to ask again, and has not yet
+	touched bool
 
-	// These are the answer.
-	answered bool
-	slots    []*segment.Slot
-	err      error
+	inAll, inSoles ticket
+	inQueue        link[Local]
 }
 
-// needs returns the segments that o takes on top of what p owns.
-func (l *ledger) needs(p *Local, o order) int {
-	if o.bytes == 0 {
-		return o.buffers
-	}
-	return l.segments(p.leased.Load()+o.bytes) - p.leasedSegments
-}
+func (p *Local) isInLine() bool { return p.inAll.pool != nil }
 
-// place serves an order, in line if it has to wait. It appends the parked slots
-// of the buffers to slots.
-func (p *Local) place(ctx context.Context, o order, wait bool, slots []*segment.Slot) ([]*segment.Slot, error) {
-	l := p.ledger
-	l.mu.Lock()
-	slots, err := l.tryOrder(p, o, slots)
-	if !wait || err != ErrExhausted { //nolint:errorlint // never wrapped
-		l.unlock()
-		return slots, err
-	}
-	w := l.enqueue(p, o)
-	l.unlock()
-
-	cause := signal.Wait(ctx, w.done)
-	l.mu.Lock()
-	defer l.unlock()
-	if slots, err = append(slots, w.slots...), w.err; !w.answered {
-		l.dequeue(p, slices.Index(p.waiters, w))
-		err = cause
-	}
-	signal.Poll(w.done)
-	*w = waiter{done: w.done, slots: w.slots[:0]}
-	l.spareWaiters = append(l.spareWaiters, w)
-	return slots, err
-}
-
-// The rest of this file runs under ledger.mu.
-
-func (l *ledger) tryOrder(p *Local, o order, slots []*segment.Slot) ([]*segment.Slot, error) {
-	if err := l.hopeless(p, max(o.buffers, l.segments(o.bytes))); err != nil {
-		return slots, err
-	}
-	for {
-		segments := l.needs(p, o)
-		l.trim(p, p.Held()-segments)
-		if segments > 0 {
-			if err := l.consider(p, p.standing.petition(segments)); err != nil {
-				return slots, err
-			}
-		}
-		if slots, ok := l.fill(p, o, segments, slots); ok {
-			l.settle(p) // slots freed since the trim saw no debt, and no later release may come
-			return slots, nil
-		}
+// touch has p's petition worked out again before the lock is released.
+func (q *line) touch(p *Local) {
+	if !p.touched && (p.isInLine() || p.waiters.first != nil) {
+		p.touched, q.touched = true, append(q.touched, p)
 	}
 }
 
-// fill carries out an order whose segments are granted. It fails if the pool's
-// leases have moved since those were counted.
-func (l *ledger) fill(p *Local, o order, segments int, slots []*segment.Slot) ([]*segment.Slot, bool) {
-	if o.bytes > 0 {
-		leased := p.leased.Load()
-		if l.segments(leased+o.bytes) != p.leasedSegments+segments || !p.leased.CompareAndSwap(leased, leased+o.bytes) {
-			return slots, false
-		}
-		p.leasedSegments += segments
-		l.leasedSegments += segments
-	}
-	l.give(p, segments)
-	for range o.buffers {
-		slots = append(slots, l.furnish(p))
-	}
-	l.dropExcess()
-	return slots, true
-}
+// isBehind reports whether a pool other than p is first in the queue.
+func (q *line) isBehind(p *Local) bool { return q.queue.first != nil && q.queue.front() != p }
 
-func (l *ledger) enqueue(p *Local, o order) (w *waiter) {
-	if last := len(l.spareWaiters) - 1; last >= 0 {
-		w, l.spareWaiters = l.spareWaiters[last], l.spareWaiters[:last]
+func (l *ledger) grants(p *Local, ask petition) bool { return l.stock.grants(ask, l.line.isBehind(p)) }
+
+// enlist has p wait for a request of so many segments.
+func (l *ledger) enlist(p *Local, segments int, ask petition) {
+	q, isNew := &l.line, !p.isInLine()
+	p.ask, q.largest = ask, max(q.largest, segments)
+	q.all.set(&p.inAll, p, ask.level(), ask.need)
+	if ask.rank == rankSole {
+		q.soles.set(&p.inSoles, p, ask.need, 0)
 	} else {
-		w = &waiter{done: make(chan struct{}, 1)}
+		q.soles.remove(&p.inSoles)
 	}
-	w.order = o
-	p.waiters = append(p.waiters, w)
-	if len(p.waiters) == 1 {
-		p.queued.Store(true)
-		l.join(p)
-		l.settle(p)
-		l.lineMoves = true
+	if (ask.rank == rankSole || ask.rank == rankFair) && (p.queued.Load() || segments == 1) {
+		q.queue.add(&p.inQueue, p)
+	} else {
+		p.inQueue.remove()
 	}
-	return w
-}
-
-func (l *ledger) dequeue(p *Local, i int) {
-	if p.waiters = slices.Delete(p.waiters, i, i+1); len(p.waiters) == 0 {
-		p.queued.Store(false)
-		p.wanted = min(p.wanted, p.standing.claim()) // whoever wants more is notified, and asks again
-		l.notifyLater(p)
+	if p.standing.lack() > 0 {
+		l.beginWithholding(p)
 	}
-	l.lineMoves = true
-}
-
-func (l *ledger) answer(p *Local, err error) {
-	w := p.waiters[0]
-	w.answered, w.err = true, err
-	signal.Nudge(w.done)
-	l.dequeue(p, 0)
-}
-
-func (l *ledger) join(p *Local) {
-	if !p.inLine {
-		p.inLine, l.line = true, append(l.line, p)
+	if l.updateLevel(); isNew && ask.level() < Unlimited {
+		l.stirOthers(p)
 	}
 }
 
-// awaits returns what a pool in line waits for.
-func (l *ledger) awaits(p *Local) petition {
-	if len(p.waiters) > 0 {
-		return p.standing.petition(l.needs(p, p.waiters[0].order))
+func (l *ledger) delist(p *Local) {
+	if !p.isInLine() {
+		return
 	}
-	return p.standing.petition(p.wanted)
+	l.line.all.remove(&p.inAll)
+	l.line.soles.remove(&p.inSoles)
+	p.inQueue.remove()
+	l.endWithholding(p)
+	if l.updateLevel(); p.ask.level() < Unlimited {
+		l.stirOthers(p) // those that p outranked have not swept
+	}
 }
 
-// serveLine gives each pool one turn: those within their size in order of
-// arrival, and then the borrowers, of which only the smallest loan can be granted.
-func (l *ledger) serveLine() {
-	l.stock.saving = false
-	for _, p := range l.line {
-		if ask := l.awaits(p); ask.rank < rankLoan && !l.serve(p, ask) {
-			l.stock.saving = l.stock.saving || len(p.waiters) > 0 && ask.rank != rankRequired
-		}
+func (l *ledger) updateLevel() {
+	l.stock.level = Unlimited
+	if first := l.line.all.front(); first != nil {
+		l.stock.level = first.ask.level()
 	}
-	l.recomputeLevel()
-	for _, p := range l.line {
-		if ask := l.awaits(p); ask.rank >= rankLoan {
-			l.serve(p, ask)
-		}
-	}
-	l.line = slices.DeleteFunc(l.line, func(p *Local) bool {
-		if p.inLine = len(p.waiters) > 0 || p.wanted > 0; !p.inLine {
-			l.endWithholding(p)
-		}
-		return !p.inLine
-	})
-	l.recomputeLevel()
 }
 
-// serve reports whether the pool no longer waits for this.
-func (l *ledger) serve(p *Local, ask petition) bool {
-	if len(p.waiters) == 0 {
-		return p.wanted == 0 || l.serveRefused(p, ask)
-	}
-	w := p.waiters[0]
-	err := l.hopeless(p, max(w.buffers, l.segments(w.bytes)))
+// consider returns nil if p can have so many segments now, counting those that it
+// has idle. Otherwise it sees to it that p is notified when that may have changed.
+func (l *ledger) consider(p *Local, segments, idle int) (petition, error) {
 	switch {
-	case err != nil:
-	case ask.segments == 0 || l.grants(p, ask):
-		var filled bool
-		if w.slots, filled = l.fill(p, w.order, ask.segments, w.slots); !filled {
-			l.lineMoves = true
-			return false
-		}
-	case l.isOverdue(p, ask):
-		err = ErrRequestTimeout
+	case p.closed.Load():
+		return petition{}, ErrClosed
+	case p.queued.Load():
+		return petition{}, ErrExhausted
+	}
+	ask, ok := l.obtain(p, segments, idle)
+	if ok {
+		return ask, nil
+	}
+	return ask, l.refuse(p, segments, ask)
+}
+
+func (l *ledger) refuse(p *Local, segments int, ask petition) error {
+	switch {
+	case segments == 1 && ask.rank >= rankOverdraft: // a release or a new limit notifies
+	case p.wanted == 0 || p.doubted || segments <= p.wanted:
+		p.wanted, p.doubted = segments, false
+		l.enlist(p, segments, ask)
 	default:
-		return false
+		l.line.touch(p)
 	}
-	l.answer(p, err)
-	return true
+	if p.withholding.Load().isOverdue() {
+		return ErrRequestTimeout
+	}
+	return ErrExhausted
 }
 
-func (l *ledger) serveRefused(p *Local, ask petition) bool {
-	switch {
-	case ask.rank >= rankOverdraft || l.hopeless(p, ask.segments) != nil:
-	case !l.grants(p, ask):
-		l.isOverdue(p, ask)
-		return false
-	case l.borrowers > 0 && ask.rank != rankRequired:
-		l.promise(p, ask.segments) // or a borrower would have them before p could come back
+// serveLine grants all that can be granted, and calls in the loans that stand in the way of the rest.
+func (l *ledger) serveLine() {
+	for q := &l.line; ; {
+		if len(q.touched) > 0 {
+			p := pop(&q.touched)
+			p.touched = false
+			l.review(p)
+		} else if p := l.firstServable(); p != nil {
+			l.review(p)
+		} else if !l.callIn(l.repayLevel()) {
+			return
+		}
 	}
-	p.wanted, l.lineMoves = 0, true
+}
+
+func (l *ledger) firstServable() *Local {
+	for _, p := range [...]*Local{l.line.queue.front(), l.line.soles.front(), l.line.all.front()} {
+		if p != nil && l.grants(p, p.ask) {
+			return p
+		}
+	}
+	return nil
+}
+
+// review serves p as far as it can, and lists it for what is left.
+func (l *ledger) review(p *Local) {
+	for p.waiters.first != nil {
+		if !l.serveWaiter(p) {
+			return
+		}
+		p.inQueue.remove() // the next takes its turn after the other pools
+	}
+	if p.wanted == 0 || l.serveRefused(p) {
+		l.delist(p)
+	}
+}
+
+// serveRefused tells p to ask again if that is worth it, and reports whether it did.
+func (l *ledger) serveRefused(p *Local) bool {
+	if l.hopeless(p, p.wanted) == nil {
+		ask, ok := l.obtain(p, p.wanted, l.countIdle(p, p.wanted))
+		switch q := &l.line; {
+		case p.wanted == 1 && ask.rank >= rankOverdraft:
+		case !ok:
+			l.enlist(p, p.wanted, ask)
+			return false
+		case ask.need > 0 && (l.borrowers > 0 || q.blocked > 0 || q.all.len() > crowd):
+			l.promise(p, ask.need) // or others would have them before p could come back
+		}
+	}
+	p.wanted = 0
 	l.notifyLater(p)
 	return true
+}
+
+// promise keeps more segments for p's next request, until the next round.
+func (l *ledger) promise(p *Local, segments int) {
+	if p.standing.promised == 0 {
+		l.line.promised = append(l.line.promised, p)
+	}
+	p.standing.promised += segments
+	l.stock.promised += segments
+	l.stir()
+}
+
+func (l *ledger) endPromise(p *Local) {
+	l.stock.promised -= p.standing.promised
+	p.standing.promised = 0
+	l.line.touch(p)
+}
+
+func (l *ledger) endPromises() {
+	for len(l.line.promised) > 0 {
+		l.endPromise(pop(&l.line.promised))
+	}
+	l.backAll(&l.short)
+}
+
+// recheckLine follows a rise of the required shares, which can make a request hopeless.
+func (l *ledger) recheckLine() {
+	if q := &l.line; q.largest > l.total-l.required+1 {
+		q.largest = 0
+		for _, t := range q.all.tickets {
+			q.touch(t.pool)
+			l.announceHopeless(t.pool)
+		}
+	}
 }

@@ -2,7 +2,6 @@ package pool_test
 
 import (
 	"context"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,143 +13,121 @@ import (
 	"github.com/headrace/headrace/pool"
 )
 
-// start runs a call that must block, and returns the channel of its result.
-func start(t *testing.T, call func() error) <-chan error {
-	t.Helper()
-	result := make(chan error, 1)
-	go func() { result <- call() }()
-	synctest.Wait()
-	require.Empty(t, result, "the call did not wait")
-	return result
-}
-
-func startGetN(ctx context.Context, t *testing.T, local *pool.Local, n int) ([]buffer.Buffer, <-chan error) {
-	t.Helper()
-	buffers := make([]buffer.Buffer, n)
-	return buffers, start(t, func() error { return local.GetN(ctx, buffers) })
-}
-
-func requireResult(t *testing.T, result <-chan error, want error) {
-	t.Helper()
-	synctest.Wait()
-	require.Len(t, result, 1, "the call still waits")
-	require.ErrorIs(t, <-result, want)
-}
-
-func TestWaiterIsPassedOverOnlySoOften(t *testing.T) {
+func TestWaiterGetsIdleSegmentsOnceItsOwnAreBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		local := open(t, newBudget(t, 1), sized(1, 1))
-		held := take(t, local, 1)[0]
-		w := startWaiter(t.Context(), t, local)
-		for passed := 0; w.isWaiting(); passed++ {
-			require.Less(t, passed, 10)
-			held.Release()
-			if b, err := local.TryGet(); err == nil {
-				held = b
-			}
-		}
+		budget := newBudget(t, 10)
+		local := open(t, budget, sized(1, 9))
+		warmPool(t, budget, sized(1, 9))
+		held := take(t, local, 1)
+		_, result := startGetN(t.Context(), t, local, 8)
+		release(held...)
+		requireResult(t, result, nil)
+	})
+}
+
+func TestSecondWaiterGetsIdleSegments(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		budget := newBudget(t, 10)
+		config := sized(1, 1)
+		config.Ceiling = 7
+		local := open(t, budget, config)
+		warmPool(t, budget, sized(1, 9))
+		take(t, local, 1)
+		ctx, cancel := context.WithCancel(t.Context())
+		startGetN(ctx, t, local, 7)
+		_, second := startGetN(t.Context(), t, local, 6)
+		cancel()
+		requireResult(t, second, nil)
+	})
+}
+
+func TestLargeRequestIsNotStarvedByOtherPools(t *testing.T) {
+	for name, size := range map[string]int{"larger than the headroom": 40, "within the headroom": 10} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				budget := defaultBudget(t, 160)
+				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+				defer time.Sleep(time.Second)
+				defer cancel()
+				for range 120 / size {
+					local := open(t, budget, borrower(1, 1))
+					go func() {
+						for buffers := make([]buffer.Buffer, size); local.GetN(ctx, buffers) == nil; release(buffers...) {
+							time.Sleep(20 * time.Millisecond)
+						}
+					}()
+					time.Sleep(time.Millisecond)
+				}
+				assert.NoError(t, open(t, budget, borrower(1, 1)).GetN(ctx, make([]buffer.Buffer, 120)))
+			})
+		})
+	}
+}
+
+func TestAbandonedRequestDoesNotStopBorrowing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		budget := newBudget(t, 100)
+		local, greedy := open(t, budget, borrower(1, 1)), open(t, budget, borrower(1, 1))
+		take(t, open(t, budget, sized(1, 45)), 45)
+		require.False(t, isReady(local.AvailableN(60)))
+		assert.Len(t, drain(t, greedy), 54)
+	})
+}
+
+func TestRefusalThatNobodyRepeatsLapses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		budget := newBudget(t, 100)
+		local, greedy := open(t, budget, borrower(1, 1)), open(t, budget, borrower(1, 1))
+		held := take(t, greedy, 80)
+		require.ErrorIs(t, tryGetN(local, 30), pool.ErrExhausted)
+		held[0].Release()
+		time.Sleep(time.Second)
+		assert.Len(t, drain(t, greedy), 20)
+	})
+}
+
+// crowd returns a borrower's buffers, which are all that is spare, and pools that it has left short of their size.
+func crowd(t *testing.T, n int, notify func(*pool.Local)) (pools []*pool.Local, borrowed []buffer.Buffer) {
+	budget := newBudget(t, 2*n+1)
+	for i := range n {
+		config := sized(1, 2)
+		config.Notify = func() { notify(pools[i]) }
+		pools = append(pools, open(t, budget, config))
+		take(t, pools[i], 1)
+	}
+	borrowed = drain(t, open(t, budget, borrower(1, 1)))
+	for _, local := range pools {
+		require.ErrorIs(t, tryErr(local), pool.ErrExhausted)
+	}
+	return pools, borrowed
+}
+
+func TestPoolsThatStoppedAskingDoNotDelayAWaiterInTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pools, borrowed := crowd(t, 200, func(*pool.Local) {})
+		w := startWaiter(t.Context(), t, pools[199])
+		borrowed[0].Release()
+		time.Sleep(50 * time.Millisecond)
 		w.requireResult(t, nil)
 	})
 }
 
-func TestGoroutinesThatEachNeedMuchOfAPoolAllFinish(t *testing.T) {
+func TestOneSegmentWakesOneOfManyPools(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		budget := newBudget(t, 400)
-		local := open(t, budget, sized(1, 400))
-		var group sync.WaitGroup
-		for i := range 50 {
-			group.Go(func() {
-				buffers := make([]buffer.Buffer, 150+i)
-				if assert.NoError(t, local.GetN(t.Context(), buffers)) {
-					time.Sleep(time.Millisecond)
-					release(buffers...)
-				}
-			})
+		const n = 100
+		budget, notified := newBudget(t, 2*n+1), 0
+		hoarded := drain(t, open(t, budget, borrowing(1, n)))
+		config := sized(1, 2)
+		config.Notify = func() { notified++ }
+		var pools []*pool.Local
+		for range n {
+			pools = append(pools, open(t, budget, config))
 		}
-		group.Wait()
-		assert.NoError(t, budget.Close())
-	})
-}
-
-func TestTryGetNTakesAllOrNone(t *testing.T) {
-	local := open(t, newBudget(t, 10), pool.LocalConfig{Share: share(2, 4), Overdraft: 1})
-	held, buffers := take(t, local, 2), make([]buffer.Buffer, 4)
-	require.ErrorIs(t, local.TryGetN(buffers), pool.ErrExhausted)
-	assert.Equal(t, make([]buffer.Buffer, 4), buffers)
-	assert.Equal(t, 2, local.Stats().InUse)
-	assert.False(t, local.IsAvailableN(4))
-
-	available := local.AvailableN(4)
-	held[0].Release()
-	assert.True(t, isReady(available))
-	require.NoError(t, local.TryGetN(buffers))
-	assert.Equal(t, 1, local.Stats().Overdraft)
-	release(append(buffers, held[1])...)
-	require.NoError(t, local.TryGetN(buffers), "from idle segments")
-	assert.Equal(t, 4, local.Stats().InUse)
-	assert.NoError(t, local.TryGetN(nil))
-}
-
-func TestRequestThatCanNeverFitIsRefusedAtOnce(t *testing.T) {
-	budget := newBudget(t, 10)
-	local := open(t, budget, pool.LocalConfig{Share: share(1, 6), Overdraft: 1})
-	take(t, local, 1)
-	assert.EqualError(t, local.GetN(t.Context(), make([]buffer.Buffer, 8)),
-		"request is too large: 8 buffers at once, from a pool that can hold 7")
-	_, err := local.Lease(t.Context(), 1<<62)
-	assert.ErrorIs(t, err, pool.ErrTooLarge)
-	assert.True(t, local.IsAvailableN(8), "so that a waiting task finds out")
-
-	open(t, budget, sized(4, 4))
-	assert.Equal(t, &pool.ShortageError{Needed: 7, Free: 6, Total: 10, SegmentSize: segmentSize},
-		local.GetN(t.Context(), make([]buffer.Buffer, 7)))
-}
-
-func TestLargeRequestIsNotStarvedBySmallOnes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		local := open(t, newBudget(t, 4), sized(4, 4))
-		held := take(t, local, 4)
-		large, result := startGetN(t.Context(), t, local, 3)
-		small := startWaiter(t.Context(), t, local)
-		for _, b := range held[:2] {
-			b.Release()
-			require.ErrorIs(t, tryErr(local), pool.ErrExhausted)
-			require.False(t, local.IsAvailable())
-			require.True(t, small.isWaiting())
+		for _, local := range pools {
+			require.Len(t, drain(t, local), 1)
 		}
-		assert.Equal(t, 2, local.Held(), "the waiter holds no part")
-		held[2].Release()
-		requireResult(t, result, nil)
-		large[0].Release()
-		small.requireResult(t, nil)
-	})
-}
-
-func TestWaiterThatLeavesTheLineLetsTheNextIn(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		budget := newBudget(t, 4)
-		local := open(t, budget, sized(4, 4))
-		take(t, local, 2)
-		ctx, cancel := context.WithCancel(t.Context())
-		_, first := startGetN(ctx, t, local, 3)
-		_, second := startGetN(t.Context(), t, local, 2)
-		_, third := startGetN(t.Context(), t, local, 2)
-		cancel()
-		requireResult(t, first, context.Canceled)
-		requireResult(t, second, nil)
-		local.Close()
-		requireResult(t, third, pool.ErrClosed)
-	})
-}
-
-func TestWaiterFailsOnceNewcomersLeaveItTooLittle(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		budget := newBudget(t, 4)
-		local := open(t, budget, sized(1, 4))
-		take(t, local, 1)
-		_, result := startGetN(t.Context(), t, local, 4)
-		open(t, budget, sized(1, 1))
-		var shortage *pool.ShortageError
-		require.ErrorAs(t, <-result, &shortage)
+		notified = 0
+		hoarded[0].Release()
+		assert.Equal(t, 1, notified)
 	})
 }

@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"container/list"
 	"time"
 
 	"go.uber.org/atomic"
@@ -12,8 +11,8 @@ import (
 
 // A Local is one task's share of a [Global]. Its methods are safe for concurrent use.
 type Local struct {
-	// leased moves without a lock as long as it needs the same number of segments.
-	leased atomic.Int64 // first, for 32-bit alignment
+	// room is the bytes of leaseSegments that no lease counts. Leases move it without a lock.
+	room atomic.Int64 // first, for 32-bit alignment
 
 	slots   slotSet
 	ledger  *ledger
@@ -29,32 +28,31 @@ type Local struct {
 	available atomic.Pointer[announcement] // changes under ledger.mu
 
 	// These change only under ledger.mu.
-	size, owned atomic.Int32 // copies from standing
-	ceiling     atomic.Int32
-	closed      atomic.Bool
-	queued      atomic.Bool // waiters is not empty
-	swept       atomic.Bool
-	withholding atomic.Pointer[withholding]
+	size, owned   atomic.Int32 // copies from standing
+	ceiling       atomic.Int32
+	leaseSegments atomic.Int32 // those of owned that have no slot
+	closed        atomic.Bool
+	queued        atomic.Bool // waiters is not empty
+	swept         atomic.Bool
+	withholding   atomic.Pointer[withholding]
 
 	books // guarded by ledger.mu
 }
 
 // books is what the ledger knows of a pool.
 type books struct {
-	standing   position
-	entry      *list.Element
-	seniority  uint64
-	guarantor  *Local // the reserve of the guarantee that the pool was made from, or nil
-	guaranteed int    // the whole guarantee, if the pool is such a reserve
+	standing  position
+	guarantor *Local     // the reserve of the guarantee that the pool was made from, or nil
+	guarantee *guarantee // set if the pool is such a reserve
 
-	leasedSegments int           // those of owned that have no slot
-	lenderAt       int           // its place among the lenders, from 1, or 0
-	shielded       time.Duration // until then, by the ledger's clock
+	waiters chain[waiter]
+	saved   []*segment.Slot // parked, for the first of the waiters
+	place
+	shield time.Duration // it lasts until then, by the ledger's clock
+	warned bool
 
-	inLine  bool
-	wanted  int // segments that a refused request asked for, or 0
-	waiters []*waiter
-	warned  bool
+	poolLink, shortLink, lenderLink link[Local]
+	inDebtors                       ticket
 }
 
 func newLocal(l *ledger, config LocalConfig, account *overdraft.Account) *Local {
@@ -69,41 +67,6 @@ func newLocal(l *ledger, config LocalConfig, account *overdraft.Account) *Local 
 	p.standing.overdraft = min(config.Overdraft, Unlimited)
 	p.slots.table.Store(&noSlots)
 	return p
-}
-
-// home keeps Recycle out of Local's public methods.
-type home Local
-
-// WantsBack keeps a slot that has to pay debt from getters, which could otherwise
-// put the payment off for ever.
-func (h *home) WantsBack() bool { return (*Local)(h).owes() }
-
-// Recycle pays debt with the slot, or else lists it as free.
-func (h *home) Recycle(slot *segment.Slot, charge uint32, parked bool) {
-	p, l := (*Local)(h), h.ledger
-	if !parked {
-		p.slots.list(slot)
-	}
-	// The pool may have come to owe since WantsBack, and passed this slot by.
-	if parked || p.owes() || p.swept.Load() || p.withholding.Load().isUnderWay() {
-		l.mu.Lock()
-		l.endWithholding(p) // the pool is making progress on what it has
-		l.unsweep(p)
-		switch {
-		case !parked:
-			l.settle(p)
-		case slot.Data == nil || p.owes():
-			l.retire(p, slot)
-		default:
-			slot.Free()
-			p.slots.list(slot)
-		}
-		l.unlock()
-	}
-	if charge > 0 && p.charged[charge-1].Dec() == p.maxCharge-1 {
-		p.atCap.Dec()
-	}
-	p.notify()
 }
 
 // Resize changes the pool's share, or returns a [*ShortageError] and changes
@@ -123,6 +86,7 @@ func (p *Local) Resize(share Share) error {
 		return err
 	}
 	l.setShare(p, share)
+	l.announceHopeless(p)
 	return nil
 }
 
@@ -132,6 +96,7 @@ func (p *Local) SetCeiling(buffers int) {
 	defer p.ledger.unlock()
 	if !p.closed.Load() {
 		p.ledger.setCeiling(p, max(buffers, 0))
+		p.ledger.announceHopeless(p)
 	}
 }
 

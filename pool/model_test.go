@@ -21,13 +21,14 @@ type model struct {
 	random                 *rand.Rand
 	budget                 *pool.Global
 	total, allocated, peak int
-	pools                  []*modelPool
+	pools, short           []*modelPool
 }
 
 type modelPool struct {
 	local            *pool.Local
 	config           pool.LocalConfig // with a zero Share once closed
 	size, held, peak int
+	secured          int // required segments that it holds, or that are set aside for it
 	inUse            []modelBuffer
 	awaited          <-chan struct{}
 }
@@ -50,17 +51,35 @@ func (m *model) sum(of func(*modelPool) int) (sum int) {
 func (m *model) required() int { return m.sum(func(p *modelPool) int { return p.config.Required }) }
 func (m *model) held() int     { return m.sum(func(p *modelPool) int { return p.held }) }
 
-// hasSegmentFor counts, for a required segment, on what other pools leave idle, and yields to earlier pools only.
+func (p *modelPool) lack() int { return p.config.Required - p.secured }
+
+func (m *model) surplus() int {
+	return m.total - m.sum(func(p *modelPool) int { return max(p.held, p.secured) })
+}
+
+// secure sets the surplus aside for pools in the order in which they fell short.
+func (m *model) secure() {
+	for _, p := range m.pools {
+		if p.secured = min(max(p.secured, p.held), p.config.Required); p.lack() > 0 && !slices.Contains(m.short, p) {
+			m.short = append(m.short, p)
+		}
+	}
+	for _, p := range m.short {
+		p.secured += min(p.lack(), m.surplus())
+	}
+	m.short = slices.DeleteFunc(m.short, func(p *modelPool) bool { return p.lack() == 0 })
+}
+
+// hasSegmentFor counts, for a required segment, on what other pools leave idle.
 func (m *model) hasSegmentFor(p *modelPool) bool {
-	claim := func(p *modelPool) int { return max(0, p.config.Required-p.held) }
-	if claim(p) == 0 {
-		return m.total-m.held() > m.sum(claim)
+	if p.held < p.secured || p.lack() == 0 {
+		return p.held < p.secured || m.surplus() > 0
 	}
-	free := m.total - m.sum((*modelPool).leastHeld)
-	for _, earlier := range m.pools[:slices.Index(m.pools, p)] {
-		free -= claim(earlier)
+	idle := m.sum(func(p *modelPool) int { return p.held - p.leastHeld() })
+	for _, earlier := range m.short[:slices.Index(m.short, p)] {
+		idle -= earlier.lack()
 	}
-	return free > 0
+	return idle > 0
 }
 
 func (p *modelPool) leastHeld() int { return max(len(p.inUse), min(p.held, p.config.Required)) }
@@ -72,11 +91,10 @@ func (m *model) followSweeps(wasShort bool) {
 			p.held = held
 		}
 	}
+	m.secure()
 }
 
-func (m *model) isShort() bool {
-	return m.total-m.held() < m.sum(func(p *modelPool) int { return max(0, p.config.Required-p.held) })
-}
+func (m *model) isShort() bool { return len(m.short) > 0 }
 
 func (m *model) isAvailable(p *modelPool) bool {
 	charged := map[int]int{}
@@ -100,6 +118,7 @@ func (m *model) rebalance() {
 		p.held = max(len(p.inUse), min(p.held, p.size))
 		before = after
 	}
+	m.secure()
 }
 
 func (m *model) randomShare() pool.Share {
@@ -187,6 +206,7 @@ func (m *model) step() {
 		for _, p := range m.pools {
 			p.held = len(p.inUse)
 		}
+		m.secure()
 		require.EqualValues(m.t, (m.allocated-m.held())*segmentSize, m.budget.ReleaseIdle())
 		m.allocated = m.held()
 	case dice < 13:

@@ -9,7 +9,7 @@ type rank uint8
 const (
 	// rankRequired lies within the required share.
 	rankRequired rank = iota
-	// rankSole is all that the pool would have, so its task can do nothing without it.
+	// rankSole is all that the pool would have in use, so its task can do nothing without it.
 	rankSole
 	// rankFair lies within the pool's size.
 	rankFair
@@ -28,11 +28,16 @@ type position struct {
 	limit     int // the greater of size and ceiling
 	overdraft int
 	owned     int
-	promised  int // kept for its next petition
+	backed    int // free, and set aside for its claim
+	promised  int // free, and kept for its next petition
+	skipped   int // of owned, got ahead of the queue
 }
 
 // claim returns the required segments that the pool does not own yet.
 func (p *position) claim() int { return max(0, p.Required-p.owned) }
+
+// lack returns the required segments that other pools still hold.
+func (p *position) lack() int { return p.claim() - p.backed }
 
 // most returns the largest request that the pool's settings allow.
 func (p *position) most() int64 { return int64(max(p.Max, p.limit)) + int64(p.overdraft) }
@@ -40,65 +45,80 @@ func (p *position) most() int64 { return int64(max(p.Max, p.limit)) + int64(p.ov
 // A petition asks for segments on top of what a pool owns.
 type petition struct {
 	segments int
-	rank     rank
-	// loan is how far the pool would then be past its size. It is 0 for the first three ranks.
+	need     int // those that are neither backed nor promised
+	// loan is how far the pool would then be past its size. It is 0 for a petition
+	// that every borrower has to make way for.
 	loan int
-	kept int // for this very pool: its claim, and what it was promised
+	rank rank
 }
 
-func (p *position) petition(segments int) petition {
+// petition is for a request of so many segments, of which the pool has some idle.
+func (p *position) petition(segments, idle int, blocked bool) petition {
+	segments -= idle
 	after := int64(p.owned) + int64(segments)
-	ask := petition{segments: segments, kept: p.claim() + p.promised}
+	ask := petition{segments: segments, need: segments - p.backed - p.promised}
 	switch {
-	case after <= int64(p.Required):
+	case after <= int64(p.Required) || segments == 0:
 		ask.rank = rankRequired
-	case p.owned == 0:
+	case p.owned == idle:
 		ask.rank = rankSole
 	case after <= int64(p.size):
 		ask.rank = rankFair
 	case after <= int64(p.limit):
-		ask.rank, ask.loan = rankLoan, int(after)-p.size
+		ask.rank = rankLoan
 	case after <= int64(p.limit)+int64(p.overdraft):
-		ask.rank, ask.loan = rankOverdraft, int(min(after-int64(p.size), Unlimited))
+		ask.rank = rankOverdraft
 	default:
 		ask.rank = rankNone
+	}
+	// A refused request may have been given up, so it ranks no higher than its loan.
+	if p.lack() == 0 && (ask.rank != rankSole || !blocked) {
+		ask.loan = int(min(max(0, after-int64(p.size)), Unlimited))
 	}
 	return ask
 }
 
+// level returns the loan that borrowers may keep while the petition waits.
+func (ask petition) level() int {
+	if ask.rank >= rankOverdraft && ask.loan > 0 {
+		return Unlimited
+	}
+	return ask.loan
+}
+
 // A stock is what the budget has to give. Whatever it grants, these stay true:
 //   - The pools own no more than the total.
-//   - What a pool requires and does not own goes only to pools that were admitted before it.
+//   - What is backed or promised for a pool goes to no other.
 //   - Only a required or a sole petition takes the headroom, or memory that a charge stands for.
+//   - Only they pass the queue, and sole ones with no more than those two together.
 //   - While a petition waits, no pool borrows more than the waiting one would have.
 type stock struct {
 	free     int // owned by no pool
-	claims   int // of all pools
 	headroom int
 	charged  int
-	promised int // to pools that were refused, and have been told to try again
-	// level is the smallest loan that a waiting petition asks for, or Unlimited.
+	// These are sums over all positions.
+	backed, promised, skipped int
+	// level is the least of those of the waiting petitions, or Unlimited.
 	level int
-	// saving is set while segments are saved up for a blocked call within its pool's size.
-	saving bool
 }
 
-// grants needs seniorClaims, those of the pools admitted earlier, only if isShort.
-func (s *stock) grants(ask petition, seniorClaims int) bool {
-	unclaimed := s.free - s.claims - s.promised + ask.kept
-	switch ask.rank {
-	case rankRequired:
-		return ask.segments <= s.free-seniorClaims
-	case rankSole:
-		return ask.segments <= unclaimed
-	case rankNone:
+// surplus is 0 while any pool has a lack.
+func (s *stock) surplus() int { return s.free - s.backed - s.promised }
+
+// isOvercharged reports whether charges stand for memory that pools own.
+func (s *stock) isOvercharged() bool { return s.charged > s.surplus() }
+
+// grants is told whether another pool is ahead in the queue.
+func (s *stock) grants(ask petition, behind bool) bool {
+	switch {
+	case ask.rank == rankNone:
 		return false
+	case ask.need <= 0:
+		return true
+	case ask.need > s.surplus():
+		return false
+	case ask.rank <= rankSole:
+		return !behind || s.skipped+s.promised+ask.need-s.charged <= s.headroom
 	}
-	return !s.saving && ask.loan <= s.level && ask.segments <= unclaimed-s.headroom-s.charged
+	return !behind && ask.loan <= s.level && s.surplus()-ask.need-s.charged >= s.headroom
 }
-
-// isShort reports whether pools hold optional segments that others require.
-func (s *stock) isShort() bool { return s.free < s.claims }
-
-// lends reports whether any overdraft could be granted.
-func (s *stock) lends() bool { return s.grants(petition{segments: 1, rank: rankOverdraft, loan: 1}, 0) }

@@ -10,7 +10,7 @@ import (
 func (l *ledger) admit(p *Local, share Share) error {
 	if g := p.guarantor; g != nil {
 		if free := g.standing.Required + p.standing.Required; share.Required > free {
-			return fmt.Errorf("within a guarantee: %w", &ShortageError{share.Required, free, g.guaranteed, l.config.SegmentSize})
+			return fmt.Errorf("within a guarantee: %w", &ShortageError{share.Required, free, g.guarantee.segments, l.config.SegmentSize})
 		}
 		return nil
 	}
@@ -25,55 +25,53 @@ func (l *ledger) shortage(p *Local, needed int) error {
 	return nil
 }
 
-// setShare records an admitted share and brings all sizes in line with it.
+// setShare records an admitted share, and has all sizes brought in line with it.
 func (l *ledger) setShare(p *Local, share Share) {
 	if g := p.guarantor; g != nil {
 		rest := g.standing.Required + p.standing.Required - share.Required
 		l.recordShare(g, Share{rest, rest})
 		l.setSize(g, rest)
+		l.stock.backed -= g.standing.backed // p has the first call on it
+		g.standing.backed = 0
 	}
 	share.Max = min(share.Max, Unlimited)
 	l.recordShare(p, share)
+	if l.cover(p); l.short.first != nil {
+		l.endPromises()
+	}
 
-	spare := max(0, l.total-l.required-l.stock.headroom)
 	wasRationed := l.rationed
-	l.rationed = l.appetite > int64(spare)
-	if (l.rationed || wasRationed) && !l.closed {
-		l.redistribute(spare)
-	} else {
+	l.rationed = l.appetite > int64(l.spare())
+	l.reshared = l.reshared || (l.rationed || wasRationed) && !l.closed
+	if !l.reshared || share.optional() == 0 {
 		l.setSize(p, share.Max)
 	}
-	l.lineMoves = true
 	l.unsweep(p)
-	l.sweepLater()
+	l.recheckLine()
 }
 
 func (l *ledger) recordShare(p *Local, share Share) {
 	l.required += share.Required - p.standing.Required
 	l.appetite += int64(share.optional() - p.standing.optional())
-	l.addClaim(p, -1)
 	p.standing.Share = share
-	l.addClaim(p, +1)
-	l.listIfLender(p)
-	if p.standing.claim() == 0 {
-		l.endWithholding(p)
-	}
 }
+
+func (l *ledger) spare() int { return max(0, l.total-l.required-l.stock.headroom) }
 
 // redistribute deals out the spare segments in proportion to the optional
 // shares. Rounding a running sum makes the parts add up exactly.
-func (l *ledger) redistribute(spare int) {
+func (l *ledger) redistribute() {
+	l.reshared = false
+	spare := l.spare()
 	weight := func(p *Local) uint64 { return uint64(min(spare, p.standing.optional())) }
 	var total uint64
-	for e := l.pools.Front(); e != nil; e = e.Next() {
-		total += weight(e.Value.(*Local))
+	for p := range l.pools.all() {
+		total += weight(p)
 	}
 	deal := min(uint64(spare), total)
 
 	var sum, dealt uint64
-	for e := l.pools.Front(); e != nil; {
-		p := e.Value.(*Local)
-		e = e.Next() // before a closed pool can leave the list
+	for p := range l.pools.all() {
 		before := dealt
 		if w := weight(p); w > 0 {
 			sum += w
@@ -97,7 +95,6 @@ func (l *ledger) setCeiling(p *Local, ceiling int) {
 		l.borrowers += min(ceiling, 1) - min(old, 1)
 		p.ceiling.Store(int32(min(ceiling, Unlimited)))
 		l.setLimit(p)
-		l.lineMoves = true
 	}
 }
 
@@ -107,7 +104,9 @@ func (l *ledger) setLimit(p *Local) {
 	if owned > min(old, p.standing.size) { // otherwise nothing was owed, and nothing is
 		p.account.Rebase(owned, limit)
 		l.settle(p)
+		l.rankDebtor(p)
 	}
+	l.line.touch(p)
 	if limit > old && owned >= old && old > 0 {
 		l.notifyLater(p)
 	}

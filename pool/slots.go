@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/headrace/headrace/buffer"
 	"github.com/headrace/headrace/internal/segment"
 )
 
@@ -29,13 +30,14 @@ const (
 // So once claim has found nothing, every release reaches Recycle: no wake-up is
 // lost and no debt stays unpaid, yet an undisturbed release is one CAS.
 type slotSet struct {
-	table   atomic.Pointer[slotTable]
-	vacants []*segment.Slot // parked without memory; guarded by ledger.mu
-	_       [64]byte
-	hints   [1 << hintBits]hint
-	_       [64]byte
-	recent  atomic.Pointer[segment.Slot]
-	_       [56]byte
+	table    atomic.Pointer[slotTable]
+	vacants  []*segment.Slot // parked without memory; guarded by ledger.mu
+	parkWord int             // where park last found a slot; guarded likewise
+	_        [56]byte
+	hints    [1 << hintBits]hint
+	_        [64]byte
+	recent   atomic.Pointer[segment.Slot]
+	_        [56]byte
 }
 
 type hint = atomic.Pointer[segment.Slot]
@@ -122,28 +124,82 @@ func (s *slotSet) claim(firstWord int) (segment.Handle, bool) {
 	return segment.Handle{}, false
 }
 
-// anyFree reports whether a slot is free. If none is, all are left watched. If it
-// hid a free slot for a moment, the caller must notify waiters.
-func (s *slotSet) anyFree() (free, hid bool) {
-	if slot := s.recent.Load(); slot != nil && slot.FreeOrWatch() {
-		return true, false
+// countFree counts free slots, up to most. If it finds fewer, all the others are left
+// watched. If it hid a free slot for a moment, the caller must notify waiters.
+func (s *slotSet) countFree(most int) (free int, hid bool) {
+	recent := s.recent.Load()
+	if recent != nil && recent.FreeOrWatch() {
+		if free++; free == most {
+			return free, false
+		}
+	} else {
+		recent = nil
 	}
 	for w, word := range s.table.Load().listed {
 		for listed := word.Load(); listed != 0; listed &= listed - 1 {
 			slots := s.table.Load().slots
 			slot, bit := slots[w*64+bits.TrailingZeros64(listed)], listed&-listed
-			if slot.FreeOrWatch() {
-				return true, false
-			}
-			if len(slots) > fewSlots {
+			isFree := slot.FreeOrWatch()
+			if !isFree && len(slots) > fewSlots {
 				if word.And(^bit); slot.FreeOrWatch() {
 					word.Or(bit)
-					return true, true
+					isFree, hid = true, true
+				}
+			}
+			if isFree && slot != recent {
+				if free++; free == most {
+					return free, hid
 				}
 			}
 		}
 	}
-	return false, false
+	return free, hid
+}
+
+// takeAll fills buffers from the slots near the hint, or takes none. It looks before
+// it takes, since putting slots back can notify, and a refusal must not.
+func (s *slotSet) takeAll(buffers []buffer.Buffer) bool {
+	slots, hint := s.table.Load().slots, s.hint()
+	i, found := 0, 0
+	if slot := hint.Load(); slot != nil {
+		i = int(slot.Index)
+	}
+	first := -1
+	for range min(len(slots), 4*len(buffers)+fewSlots) {
+		if i >= len(slots) {
+			i = 0
+		}
+		if free, _ := slots[i].Peek(); free {
+			if found++; first < 0 {
+				first = i
+			}
+			if found == len(buffers) {
+				break
+			}
+		}
+		i++
+	}
+	if found < len(buffers) {
+		return false
+	}
+	taken := 0
+	for i, left := first, len(slots); taken < len(buffers) && left > 0; i, left = i+1, left-1 {
+		if i >= len(slots) {
+			i = 0
+		}
+		if handle, ok := slots[i].Take(); ok {
+			buffers[taken] = buffer.Buffer(handle)
+			taken++
+		}
+	}
+	if taken == len(buffers) {
+		return true
+	}
+	for _, b := range buffers[:taken] {
+		b.Release()
+	}
+	clear(buffers[:taken])
+	return false
 }
 
 // freeNearHint looks where the next get will, and spares the slots on the way a
@@ -164,14 +220,22 @@ func (s *slotSet) freeNearHint() bool {
 	return false
 }
 
-// watchAll leaves every held slot watched, and returns the number of free ones.
-func (s *slotSet) watchAll() (free int) {
-	for _, slot := range s.table.Load().slots {
-		if slot.FreeOrWatch() {
-			free++
-		}
+// park takes a free slot out of use. If there is none, it leaves every held slot
+// watched. The caller holds ledger.mu.
+func (s *slotSet) park() *segment.Slot {
+	handle, ok := s.claim(s.parkWord)
+	if !ok {
+		return nil
 	}
-	return free
+	slot := handle.Park()
+	s.parkWord = int(slot.Index / 64)
+	return slot
+}
+
+// free gives a parked slot to whoever takes it first.
+func (s *slotSet) free(slot *segment.Slot) {
+	slot.Free()
+	s.list(slot)
 }
 
 // list makes a slot that has come free known.
@@ -191,10 +255,8 @@ func (s *slotSet) bit(slot *segment.Slot) (*atomic.Uint64, uint64) {
 
 // vacant returns a parked slot without memory. The caller holds ledger.mu.
 func (s *slotSet) vacant(home segment.Home) *segment.Slot {
-	if last := len(s.vacants) - 1; last >= 0 {
-		slot := s.vacants[last]
-		s.vacants = s.vacants[:last]
-		return slot
+	if len(s.vacants) > 0 {
+		return pop(&s.vacants)
 	}
 	table := *s.table.Load()
 	slot := segment.NewSlot(home, uint32(len(table.slots)))

@@ -14,12 +14,18 @@ type LocalStats struct {
 	Withheld time.Duration
 }
 
-// Stats returns a snapshot. It looks at each held segment, and takes no lock.
+// Stats returns a snapshot. It looks at each held segment.
 func (p *Local) Stats() LocalStats {
+	var leased int64
+	if p.leaseSegments.Load() > 0 {
+		p.ledger.mu.Lock()
+		leased = p.leased()
+		p.ledger.mu.Unlock()
+	}
 	return LocalStats{
 		Size: p.Size(), Held: p.Held(), InUse: p.slots.countHeld(),
 		Overdraft: p.account.Owed(), PeakOverdraft: p.account.Peak(),
-		Leased: p.leased.Load(), Withheld: p.withholding.Load().total(),
+		Leased: leased, Withheld: p.withholding.Load().total(),
 	}
 }
 
@@ -47,14 +53,19 @@ type GlobalStats struct {
 func (g *Global) Stats() GlobalStats {
 	l := g.ledger
 	l.mu.Lock()
-	held, leased := l.total-l.stock.free, l.bytes(l.leasedSegments)
+	held := l.total - l.stock.free
 	stats := GlobalStats{
-		SegmentSize: l.config.SegmentSize, Total: l.total, Required: l.required, Allocated: held - l.leasedSegments + len(l.idle),
+		SegmentSize: l.config.SegmentSize, Total: l.total, Required: l.required, Allocated: held - l.leaseSegments + len(l.idle),
 		Held: held, PeakHeld: l.peak, Pools: l.open, Charged: l.charged, Withheld: l.withheld,
 	}
 	pools := l.members()
-	for _, p := range l.line {
-		if w := p.withholding.Load(); w.isUnderWay() {
+	if l.leaseSegments > 0 {
+		for _, p := range pools {
+			stats.Leased += p.leased()
+		}
+	}
+	for _, t := range l.line.all.tickets {
+		if w := t.pool.withholding.Load(); w.isUnderWay() {
 			stats.Starved++
 			stats.Withheld += time.Since(w.since)
 		}
@@ -62,10 +73,8 @@ func (g *Global) Stats() GlobalStats {
 	l.mu.Unlock()
 	for _, p := range pools {
 		stats.InUse += p.slots.countHeld()
-		stats.Leased += p.leased.Load()
 	}
 	// Segments can change pools during the count, and be seen in both.
 	stats.InUse = min(stats.InUse, stats.Held)
-	stats.Leased = min(stats.Leased, leased)
 	return stats
 }

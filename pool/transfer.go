@@ -2,36 +2,11 @@ package pool
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/headrace/headrace/internal/segment"
 )
 
 // This file moves segments between the budget and its pools, under ledger.mu.
-
-func (l *ledger) grants(p *Local, ask petition) bool {
-	stock, senior := &l.stock, 0
-	if ask.rank == rankRequired && stock.free >= ask.segments && stock.isShort() {
-		if p.seniority >= l.tooJunior {
-			return false
-		}
-		for e := l.pools.Front(); e != nil; e = e.Next() {
-			if other := e.Value.(*Local); other.seniority < p.seniority {
-				senior += other.standing.claim()
-			}
-		}
-		if senior >= stock.free {
-			l.tooJunior = p.seniority
-		}
-	}
-	return stock.grants(ask, senior)
-}
-
-// addClaim puts p's claim on the books, or takes it off with a sign of -1.
-func (l *ledger) addClaim(p *Local, sign int) {
-	l.stock.claims += sign * p.standing.claim()
-	l.tooJunior = math.MaxUint64
-}
 
 // hopeless returns an error if p should not wait for so many segments at once.
 func (l *ledger) hopeless(p *Local, segments int) error {
@@ -44,76 +19,55 @@ func (l *ledger) hopeless(p *Local, segments int) error {
 	return l.shortage(p, segments)
 }
 
-// consider returns nil if p may have what it asks for now. If only the budget
-// is in the way, it calls in what other pools can spare, and lists p to be
-// notified when that may have changed.
-func (l *ledger) consider(p *Local, ask petition) error {
-	switch {
-	case p.closed.Load():
-		return ErrClosed
-	case p.queued.Load():
-		return ErrExhausted
-	case l.grants(p, ask):
-		return nil
-	case ask.rank >= rankOverdraft:
-		return ErrExhausted
+// give moves the segments of a granted petition to p.
+func (l *ledger) give(p *Local, ask petition) {
+	if ask.segments == 0 {
+		return
 	}
-	l.setLevel(min(ask.loan, l.stock.level))
-	l.sweep(p, ask.rank)
-	if l.grants(p, ask) {
-		l.recomputeLevel()
-		return nil
-	}
-	if p.wanted == 0 || ask.segments < p.wanted {
-		p.wanted, l.lineMoves = ask.segments, true
-		l.join(p)
-	}
-	if l.isOverdue(p, ask) {
-		return ErrRequestTimeout
-	}
-	return ErrExhausted
-}
-
-// give moves segments that have been granted to p.
-func (l *ledger) give(p *Local, segments int) {
-	for range min(segments, p.standing.owned+segments-p.standing.limit) {
+	s := &p.standing
+	for range min(ask.segments, s.owned+ask.segments-s.limit) {
 		p.account.Borrow() // for its peak
 	}
-	l.promise(p, 0)
-	l.addOwned(p, segments)
+	if ask.rank == rankSole && l.line.isBehind(p) {
+		s.skipped += ask.segments - s.backed
+		l.stock.skipped += ask.segments - s.backed
+	}
+	l.endPromise(p)
+	l.addOwned(p, ask.segments)
 	l.endWithholding(p)
 	l.unsweep(p)
 }
 
 func (l *ledger) addOwned(p *Local, delta int) {
-	l.addClaim(p, -1)
-	p.standing.owned += delta
-	l.addClaim(p, +1)
-	owned, limit := p.standing.owned, p.standing.limit
-	p.owned.Store(int32(owned))
+	s := &p.standing
+	s.owned += delta
+	p.owned.Store(int32(s.owned))
 	l.stock.free -= delta
 	l.peak = max(l.peak, l.total-l.stock.free)
-	if max(0, owned-limit) != p.account.Owed() {
-		p.account.Rebase(owned, limit)
+	if max(0, s.owned-s.limit) != p.account.Owed() {
+		p.account.Rebase(s.owned, s.limit)
 	}
-	l.listIfLender(p)
+	if returned := s.skipped - max(0, s.owned-s.Required); returned > 0 {
+		s.skipped -= returned
+		l.stock.skipped -= returned
+	}
+	l.cover(p)
+	l.rankDebtor(p)
 	l.dismissIfDrained(p)
-	l.lineMoves = true
 }
 
-// furnish returns a parked slot for a segment that p was given. It may still need memory.
+// furnish returns a parked slot for a segment that p owns. It may still need memory.
 func (l *ledger) furnish(p *Local) *segment.Slot {
 	slot := p.slots.vacant((*home)(p))
-	if last := len(l.idle) - 1; last >= 0 {
-		slot.Data, l.idle[last] = l.idle[last], nil
-		l.idle = l.idle[:last]
+	if len(l.idle) > 0 {
+		slot.Data = pop(&l.idle)
 	}
 	return slot
 }
 
 func (l *ledger) allocate(slot *segment.Slot) {
 	if slot.Data == nil {
-		slot.Data = make([]byte, l.config.SegmentSize)
+		slot.Data = make([]byte, 0, l.config.SegmentSize)
 	}
 }
 
@@ -125,45 +79,63 @@ func (l *ledger) dropExcess() {
 	}
 }
 
-// retire moves the segment of a parked slot back to the budget.
-func (l *ledger) retire(p *Local, slot *segment.Slot) {
+// strip moves the memory of a parked slot to the budget.
+func (l *ledger) strip(p *Local, slot *segment.Slot) {
 	if slot.Data != nil && !l.closed {
 		l.idle = append(l.idle, slot.Data)
 	}
 	p.slots.vacate(slot)
-	l.addOwned(p, -1)
 }
 
-// reclaim retires one of p's free slots. If there is none, it leaves every held
-// slot watched.
-func (l *ledger) reclaim(p *Local) bool {
-	handle, ok := p.slots.claim(0)
-	if ok {
-		l.retire(p, handle.Park())
-		// Whoever looked just now found the slot taken, or a debt, and went to wait.
+// countIdle counts, up to most, the segments that p owns and does not use. If it
+// finds fewer, it leaves every held slot watched.
+func (l *ledger) countIdle(p *Local, most int) int {
+	idle := min(len(p.saved)+p.unleased(), most)
+	if idle == most || p.queued.Load() {
+		return idle
+	}
+	free, hid := p.slots.countFree(most - idle)
+	if hid {
 		l.notifyLater(p)
 	}
-	return ok
+	return min(idle+free, p.standing.owned)
 }
 
-// trim retires p's free slots until it owns no more than keep.
+// reclaim moves one of p's idle segments to the budget. If there is none, it leaves
+// every held slot watched.
+func (l *ledger) reclaim(p *Local) bool {
+	if !l.takeRoom(p) {
+		if !l.save(p, 1) {
+			return false
+		}
+		l.strip(p, pop(&p.saved))
+	}
+	l.addOwned(p, -1)
+	l.notifyLater(p) // whoever looked just now found the segment taken, or a debt, and went to wait
+	return true
+}
+
+// trim reclaims p's idle segments until it owns no more than keep.
 func (l *ledger) trim(p *Local, keep int) {
 	for more := true; more && p.Held() > keep; {
 		more = l.reclaim(p)
 	}
 }
 
-// settle pays what p owes with its free slots. Later releases pay the rest.
+// settle pays what p owes with its idle segments, and saves the others if a call
+// is blocked. Later releases do the rest.
 func (l *ledger) settle(p *Local) {
 	for more := true; more && p.owes(); {
 		more = l.reclaim(p)
 	}
+	if p.queued.Load() {
+		l.save(p, Unlimited)
+	}
 }
 
-// owes reports, without a lock, whether p's segments go back to the budget as
-// they come free: for its overdraft, to be saved up for its own first waiter, or
-// because another pool waits that has borrowed less.
+// owes reports, without a lock, whether p's segments go back to the budget as they
+// come free: for its overdraft, or because another pool waits that has borrowed less.
 func (p *Local) owes() bool {
 	loan := p.owned.Load() - p.size.Load()
-	return p.queued.Load() || loan > 0 && (p.account.Owed() > 0 || loan > p.ledger.level.Load())
+	return loan > 0 && (p.account.Owed() > 0 || loan > p.ledger.level.Load())
 }

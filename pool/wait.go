@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/headrace/headrace/buffer"
-	"github.com/headrace/headrace/internal/segment"
 	"github.com/headrace/headrace/internal/signal"
 )
 
@@ -17,11 +16,7 @@ func (p *Local) await(ctx context.Context) (buffer.Buffer, error) {
 	if b, err := p.compete(ctx); err != ErrExhausted { //nolint:errorlint // never wrapped
 		return b, err
 	}
-	slots, err := p.place(ctx, order{buffers: 1}, true, make([]*segment.Slot, 0, 1))
-	if err != nil {
-		return buffer.Buffer{}, err
-	}
-	return p.lend(slots[0]), nil
+	return p.orderOne(ctx)
 }
 
 func (p *Local) compete(ctx context.Context) (buffer.Buffer, error) {
@@ -58,19 +53,24 @@ func (p *Local) hasBuffer() bool {
 	if p.slots.freeNearHint() {
 		return true
 	}
-	if free, hid := p.slots.anyFree(); free {
+	if free, hid := p.slots.countFree(1); free > 0 {
 		if hid {
 			p.notify()
 		}
 		return true
 	}
+	return p.unleased() > 0 || !p.atLimit() && p.canGrow()
+}
+
+func (p *Local) canGrow() bool {
+	l := p.ledger
+	l.mu.Lock()
+	defer l.unlock()
 	if p.atLimit() {
 		return false
 	}
-	p.ledger.mu.Lock()
-	defer p.ledger.unlock()
-	ask := p.standing.petition(1)
-	return ask.rank < rankOverdraft && p.ledger.consider(p, ask) != ErrExhausted //nolint:errorlint // never wrapped
+	_, err := l.consider(p, 1, 0)
+	return err != ErrExhausted //nolint:errorlint // never wrapped
 }
 
 // IsAvailableN reports whether TryGetN of n buffers, or TryLease of as many
@@ -79,16 +79,11 @@ func (p *Local) IsAvailableN(n int) bool {
 	l := p.ledger
 	l.mu.Lock()
 	defer l.unlock()
-	free := p.slots.watchAll()
-	if n <= free || l.hopeless(p, n) != nil {
+	if n < 1 || l.hopeless(p, n) != nil {
 		return true
 	}
-	ask := p.standing.petition(n - free)
-	if free == p.Held() && ask.rank > rankSole {
-		l.trim(p, 0) // as the request itself would
-		ask = p.standing.petition(n)
-	}
-	return l.consider(p, ask) != ErrExhausted //nolint:errorlint // never wrapped
+	_, err := l.consider(p, n, l.countIdle(p, n))
+	return err != ErrExhausted //nolint:errorlint // never wrapped
 }
 
 // Available returns a channel that is closed as soon as IsAvailable is true.
@@ -105,7 +100,8 @@ func (p *Local) AvailableN(n int) <-chan struct{} {
 	return p.subscribe(n)
 }
 
-// An announcement is a channel that has yet to be closed, in a list that is never changed in place.
+// An announcement is a channel that has yet to be closed. Their list is sorted by
+// buffers, and is never changed in place.
 type announcement struct {
 	buffers int // 0 stands for IsAvailable
 	ready   chan struct{}
@@ -124,17 +120,12 @@ func (p *Local) subscribe(buffers int) <-chan struct{} {
 		return signal.Now
 	}
 	p.ledger.mu.Lock()
-	a := p.available.Load()
-	for a != nil && a.buffers != buffers {
-		a = a.next
-	}
-	if a == nil {
-		a = &announcement{buffers, make(chan struct{}), p.available.Load()}
-		p.available.Store(a)
-	}
+	list, ready := p.available.Load().with(buffers)
+	p.available.Store(list)
+	p.ledger.announceHopeless(p)
 	p.ledger.mu.Unlock()
 	p.announce()
-	return a.ready
+	return ready
 }
 
 func (p *Local) announce() {
@@ -143,8 +134,34 @@ func (p *Local) announce() {
 			p.ledger.mu.Lock()
 			p.available.Store(p.available.Load().closing(a.ready))
 			p.ledger.mu.Unlock()
+		} else if a.buffers > 0 {
+			return // and the larger ones are not due either
 		}
 	}
+}
+
+// announceHopeless closes the channels that waiting cannot help, since announce
+// stops short of them. It runs under ledger.mu.
+func (l *ledger) announceHopeless(p *Local) {
+	for a := p.available.Load(); a != nil; a = a.next {
+		if l.hopeless(p, a.buffers) != nil {
+			p.available.Store(p.available.Load().closing(a.ready))
+		} else {
+			l.line.largest = max(l.line.largest, a.buffers)
+		}
+	}
+}
+
+// with returns the channel for so many buffers, and a list that has it.
+func (a *announcement) with(buffers int) (*announcement, chan struct{}) {
+	if a == nil || a.buffers > buffers {
+		a = &announcement{buffers, make(chan struct{}), a}
+	}
+	if a.buffers == buffers {
+		return a, a.ready
+	}
+	rest, ready := a.next.with(buffers)
+	return &announcement{a.buffers, a.ready, rest}, ready
 }
 
 // closing closes a channel if it is in the list, and returns the list without it.

@@ -32,23 +32,21 @@ func (w *withholding) total() time.Duration {
 	return w.earlier
 }
 
-// isOverdue notes a refusal, and reports whether it should be ErrRequestTimeout.
-func (l *ledger) isOverdue(p *Local, ask petition) bool {
-	if ask.rank != rankRequired {
-		return false
+// isOverdue reports whether a refusal should be ErrRequestTimeout.
+func (w *withholding) isOverdue() bool { return w != nil && w.overdue }
+
+func (l *ledger) beginWithholding(p *Local) {
+	if p.withholding.Load().isUnderWay() {
+		return
 	}
-	w := p.withholding.Load()
-	if !w.isUnderWay() {
-		w = &withholding{earlier: w.total(), since: time.Now()}
-		p.withholding.Store(w)
-		if !p.warned {
-			w.warn = time.AfterFunc(longWait, func() { l.warn(p, w) })
-		}
-		if timeout := l.config.RequestTimeout; timeout != NoTimeout {
-			w.expire = time.AfterFunc(timeout, func() { l.expire(p, w) })
-		}
+	w := &withholding{earlier: p.withholding.Load().total(), since: time.Now()}
+	p.withholding.Store(w)
+	if !p.warned {
+		w.warn = time.AfterFunc(longWait, func() { l.warn(p, w) })
 	}
-	return w.overdue
+	if timeout := l.config.RequestTimeout; timeout != NoTimeout {
+		w.expire = time.AfterFunc(timeout, func() { l.expire(p, w) })
+	}
 }
 
 func (l *ledger) endWithholding(p *Local) {
@@ -69,7 +67,8 @@ func (l *ledger) endWithholding(p *Local) {
 func (l *ledger) expire(p *Local, w *withholding) {
 	l.mu.Lock()
 	defer l.unlock()
-	w.overdue, l.lineMoves = true, true
+	w.overdue = true
+	l.line.touch(p)
 	l.notifyLater(p)
 }
 
