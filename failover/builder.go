@@ -109,7 +109,7 @@ func (g *Graph) addEdge(spec edgeSpec, ends int) (int, error) {
 	if spec.exchange > Approximate {
 		return 0, fmt.Errorf("unknown exchange %d", spec.exchange)
 	}
-	e := edge{links: 1, exchange: spec.exchange}
+	e := edge{links: 1, pattern: spec.pattern, exchange: spec.exchange}
 	for s, name := range [...]string{producing: spec.from, consuming: spec.to} {
 		i, known := g.byName[name]
 		if !known {

@@ -23,6 +23,24 @@ const (
 	AllToAll
 )
 
+// String returns "pointwise" or "all-to-all".
+func (p Pattern) String() string {
+	switch p {
+	case Pointwise:
+		return "pointwise"
+	case AllToAll:
+		return "all-to-all"
+	}
+	return fmt.Sprintf("Pattern(%d)", uint8(p))
+}
+
+// Connection is an edge as it was given to [Builder.Connect].
+type Connection struct {
+	From, To string
+	Pattern  Pattern
+	Exchange Exchange
+}
+
 // Exchange says when the data on an edge can be read, and how often.
 type Exchange uint8
 
@@ -103,6 +121,7 @@ const producing, consuming = wiring.Producing, wiring.Consuming
 type edge struct {
 	tasks    [2]interval[Task] // by side
 	links    int64
+	pattern  Pattern
 	exchange Exchange
 }
 

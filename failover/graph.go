@@ -44,6 +44,29 @@ func (g *Graph) NumTasks() int { return len(g.regionOf) }
 // NumRegions returns the number of regions.
 func (g *Graph) NumRegions() int { return len(g.starts) - 1 }
 
+// Operators yields each operator's name and tasks, in the order they were added.
+func (g *Graph) Operators() iter.Seq2[string, Span] {
+	return func(yield func(string, Span) bool) {
+		for _, op := range g.operators {
+			if !yield(op.name, Span{Len: op.tasks.len(), First: op.tasks.lo}) {
+				return
+			}
+		}
+	}
+}
+
+// Edges yields the edges in the order they were added.
+func (g *Graph) Edges() iter.Seq2[Edge, Connection] {
+	return func(yield func(Edge, Connection) bool) {
+		for id, e := range g.edges {
+			from, to := g.operatorOf(e.tasks[producing].lo), g.operatorOf(e.tasks[consuming].lo)
+			if !yield(Edge(id), Connection{from.name, to.name, e.pattern, e.exchange}) {
+				return
+			}
+		}
+	}
+}
+
 // Task returns the task with the given index in the named operator.
 func (g *Graph) Task(operator string, index int) (Task, error) {
 	i, known := g.byName[operator]

@@ -1,6 +1,8 @@
 package failover_test
 
 import (
+	"fmt"
+	"maps"
 	"math"
 	"runtime"
 	"strconv"
@@ -169,4 +171,16 @@ func TestMemoryFollowsTheTasksTouched(t *testing.T) {
 		mustPlan(t, failover.Regional{}, g, failover.Failure{Tasks: []failover.Task{width}})
 	}
 	assert.Less(t, (heap().TotalAlloc-built.TotalAlloc)/plans, uint64(1000), "bytes allocated for a plan of one task")
+}
+
+func TestGraphTellsHowItWasBuilt(t *testing.T) {
+	var b failover.Builder
+	b.Operator("b", 1)
+	b.Operator("a", 3)
+	b.Connect("a", "b", failover.AllToAll, failover.Blocking)
+	b.Connect("a", "b", failover.Pointwise, failover.Pipelined)
+	g, err := b.Build()
+	require.NoError(t, err)
+	require.Equal(t, map[string]failover.Span{"b": {Len: 1}, "a": {Len: 3, First: 1}}, maps.Collect(g.Operators()))
+	require.Equal(t, "map[0:{a b all-to-all blocking} 1:{a b pointwise pipelined}]", fmt.Sprint(maps.Collect(g.Edges())))
 }
