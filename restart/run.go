@@ -95,7 +95,7 @@ func announce(ctx context.Context, e Event, options []Option) {
 			told = true
 		}
 	}
-	if !told {
+	if !told && slog.Default().Enabled(ctx, slog.LevelWarn) {
 		e.log(ctx, slog.Default())
 	}
 }

@@ -43,7 +43,7 @@ func newLoop(graph *failover.Graph, setUp SetUp, config Config) *loop {
 			OnlyTrouble: config.OnEvent == nil,
 		}),
 		attempts: make([]*attempt, graph.NumRegions()),
-		inbox:    inbox{wake: make(chan struct{}, 1)},
+		inbox:    inbox{wake: make(chan struct{}, 1), usual: min(graph.NumTasks()+2*graph.NumRegions(), 64)},
 		ledger:   recovery.NewLedger(graph),
 	}
 	if l.report = l.post; l.onEvent == nil {
@@ -56,13 +56,13 @@ func (l *loop) run(ctx context.Context) error {
 	defer l.close()
 
 	stop := ctx.Done()
-	var batch []recovery.Report
+	var spare []recovery.Report
 	for {
 		// The time is read before the batch is taken, so that no wait expires ahead of
 		// its report. ctx is looked at after, so that no error which its end provoked
 		// is handled as a failure.
 		now := time.Now()
-		batch = l.inbox.take(batch)
+		batch := l.inbox.take(spare)
 		if stop != nil && ctx.Err() != nil {
 			stop = nil
 			l.tell(now, recovery.Report{Kind: recovery.JobStopped, Fault: &recovery.Fault{Err: stopReason(ctx)}})
@@ -70,12 +70,14 @@ func (l *loop) run(ctx context.Context) error {
 		for _, report := range batch {
 			l.tell(now, report)
 		}
+		spare = l.inbox.recycle(batch)
 		l.machine.Expire(now)
-		if l.carryOut(ctx) {
+		if answers := l.machine.Answers(); len(answers) > 0 {
+			l.carryOut(ctx, answers)
 			now = time.Now() // the hook may have taken its time
 		}
 		l.machine.Decide(now)
-		l.carryOut(ctx)
+		l.carryOut(ctx, l.machine.Answers())
 
 		// A failure that was reported in time must not be answered with success.
 		if ended, err := l.machine.Result(); ended && (err != nil || l.inbox.isEmpty()) {
@@ -98,12 +100,10 @@ func (l *loop) tell(now time.Time, report recovery.Report) {
 	_ = l.machine.Tell(now, report) // this process makes no malformed report
 }
 
-// carryOut reports whether there was anything to do.
-func (l *loop) carryOut(ctx context.Context) bool {
+func (l *loop) carryOut(ctx context.Context, answers []recovery.Answer) {
 	l.mu.Lock()
 	l.machine.Publish(&l.ledger)
 	l.mu.Unlock()
-	answers := l.machine.Answers()
 	for _, answer := range answers {
 		switch answer.Kind {
 		case recovery.Emit:
@@ -118,7 +118,6 @@ func (l *loop) carryOut(ctx context.Context) bool {
 			}
 		}
 	}
-	return len(answers) > 0
 }
 
 // setAlarm leaves an alarm that is too early alone: an idle turn costs less than

@@ -9,19 +9,18 @@ import (
 
 // attempt is one attempt of a region.
 type attempt struct {
-	region failover.Region
-	number int
-	parts  []part
-	only   [1]part // backs parts if there is one
+	number   int
+	region   failover.Region
+	over     bool // every part has ended, or it was given up as stuck
+	provoked bool // it failed because a task's neighbour went away
+	parts    []part
+	only     [1]part // backs parts if there is one
 
-	over    bool     // every part has ended, or it was given up as stuck
 	cause   *Fault   // why it was cancelled, if it was
 	symptom *failure // a secondary error that waits for its root cause
 	timer   *timer   // of the wait for a root cause, or of the grace period
 	awaited []*pendingRestart
-
-	provoked bool // it failed because a task's neighbour went away
-	lapses   []lapse
+	lapses  []lapse
 }
 
 type part struct {

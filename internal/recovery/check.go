@@ -45,7 +45,7 @@ func (m *Machine) brokenIn(r failover.Region) string {
 		return "nothing will start it"
 	case state != Waiting && state != Restarting:
 		return ""
-	case region.lost != nil:
+	case m.lostOf[r] != nil:
 		return "it has lost partitions"
 	}
 	for t := range m.graph.Tasks(r) {

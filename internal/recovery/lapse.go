@@ -14,6 +14,11 @@ type lapse struct {
 	mistake Mistake
 }
 
+type lapser struct {
+	region   failover.Region
+	operator string
+}
+
 func (m *Machine) noteLapse(a *attempt, l lapse) {
 	if a.cause == nil {
 		a.lapses = append(a.lapses, l)
@@ -43,15 +48,14 @@ func (m *Machine) countLapse(a *attempt, l lapse) *failure {
 	if !a.provoked {
 		return nil
 	}
-	region := &m.regions[a.region]
 	operator, _ := m.graph.Locate(l.task)
-	if last, lapsed := region.lapsedIn[operator]; lapsed && last == a.number-1 {
+	if last, lapsed := m.lapsedIn[lapser{a.region, operator}]; lapsed && last == a.number-1 {
 		err := fmt.Errorf("%v in two attempts running, which no restart will cure", l.mistake)
 		return m.taskFailure(a, l.task, &Fault{Err: restart.Permanent(err), Permanent: true})
 	}
-	if region.lapsedIn == nil {
-		region.lapsedIn = map[string]int{}
+	if m.lapsedIn == nil {
+		m.lapsedIn = map[lapser]int{}
 	}
-	region.lapsedIn[operator] = a.number
+	m.lapsedIn[lapser{a.region, operator}] = a.number
 	return nil
 }

@@ -43,10 +43,10 @@ func (m *Machine) lose(partitions []failover.Partition, reader failover.Task) (n
 			continue // known, or about to be written anew
 		}
 		if m.lost == nil {
-			m.lost = map[failover.Partition]bool{}
+			m.lost, m.lostOf = map[failover.Partition]bool{}, map[failover.Region][]failover.Partition{}
 		}
 		m.lost[p] = true
-		m.regions[r].lost = append(m.regions[r].lost, p)
+		m.lostOf[r] = append(m.lostOf[r], p)
 		m.emit(PartitionLost{p})
 
 		consumers := link.Consumers

@@ -33,6 +33,8 @@ type Machine struct {
 	live     int               // attempts that are not over
 	finished int               // regions
 	lost     map[failover.Partition]bool
+	lostOf   map[failover.Region][]failover.Partition // the same, by their producers' regions
+	lapsedIn map[lapser]int                           // the last attempt that a lapse failed
 	placement
 
 	allowance allowance // the job's
@@ -55,11 +57,9 @@ type region struct {
 	attempts  int        // the number of the last to start
 	attempt   *attempt   // nil once it is over and its outcome known
 	allowance *allowance // of its own, from its first failure
-	lost      []failover.Partition
-	lapsedIn  map[string]int // by operator, the last attempt that a lapse failed
 
 	owner      *pendingRestart // the latest one that includes the region
-	due        time.Time       // the end of the back-off for its own last failure
+	due        *time.Time      // the end of the back-off for its own last failure, if any
 	releasedAt int64           // the tick at which it last left a restart
 }
 

@@ -88,7 +88,7 @@ func (m *Machine) charge(c charge) {
 		m.books.restarts++
 	}
 	if c.blamed != noRegion {
-		m.regions[c.blamed].due = payer.due
+		m.regions[c.blamed].due = new(payer.due)
 	}
 	m.outage.add(c.fault, payer.due)
 }
@@ -150,10 +150,10 @@ func (m *Machine) retire(r failover.Region, cause *Fault) {
 	for t := range m.graph.Tasks(r) {
 		m.inputs.setProgress(t, idle)
 	}
-	for _, p := range m.regions[r].lost {
+	for _, p := range m.lostOf[r] {
 		delete(m.lost, p)
 	}
-	m.regions[r].lost = nil
+	delete(m.lostOf, r)
 }
 
 // own hands a region to a restart. Any earlier one still waits for the region
@@ -200,9 +200,9 @@ func (m *Machine) release(pending *pendingRestart) {
 		region := &m.regions[r]
 		switch {
 		case region.owner != pending:
-		case region.due.After(m.now):
+		case region.due != nil && region.due.After(m.now):
 			// Another region's shorter back-off does not cut this one's.
-			rest := &pendingRestart{due: region.due, waits: 1}
+			rest := &pendingRestart{due: *region.due, waits: 1}
 			m.own(rest, r)
 			m.awaitBackOff(rest)
 		default:
