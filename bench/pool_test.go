@@ -37,6 +37,7 @@ var poolImpls = []struct {
 	open func(b *testing.B, capacity int) poolLoops
 }{
 	{"headrace", openHeadracePool},
+	{"headrace-cache", openCachedPool},
 	{"syncpool", openSyncPool},
 	{"mutex", openMutexPool},
 	{"chan", openChanPool},

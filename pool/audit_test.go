@@ -132,7 +132,7 @@ func (a *audit) act(random *rand.Rand) {
 		}
 		return
 	}
-	switch random.IntN(20) {
+	switch random.IntN(21) {
 	case 0:
 		at.Store(nil)
 		p.Close()
@@ -158,9 +158,24 @@ func (a *audit) act(random *rand.Rand) {
 		a.wait(func(ctx context.Context) { _ = signal.Wait(ctx, p.Available()) })
 	case 12:
 		a.wait(func(ctx context.Context) { _ = signal.Wait(ctx, p.AvailableN(n)) })
+	case 13:
+		if cache, err := p.NewCache(1 + random.IntN(required)); err == nil {
+			for range 3 {
+				fillCache(cache, n)
+			}
+			a.later(cache.Close)
+		}
 	default:
 		for range n {
 			a.undoOne(random)
+		}
+	}
+}
+
+func fillCache(cache *Cache, n int) {
+	for range n {
+		if b, err := cache.TryGet(); err == nil {
+			defer cache.Release(b)
 		}
 	}
 }

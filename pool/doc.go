@@ -9,7 +9,8 @@
 // elsewhere against the same budget.
 //
 // Getting and releasing a buffer take no lock and allocate nothing. A lock is
-// taken only when a segment moves between a local pool and the budget.
+// taken only when a segment moves between a local pool and the budget. A [Cache]
+// spares one goroutine the atomic writes as well.
 //
 // Unlike sync.Pool, a Local is bounded, can be waited on, and catches a double
 // release. Use sync.Pool for scratch memory that needs no bound.

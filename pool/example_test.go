@@ -87,3 +87,22 @@ func ExampleBuffersFor() {
 	fmt.Println(pool.BuffersFor(320e6, time.Millisecond, 32<<10))
 	// Output: 10
 }
+
+// A cache belongs to one goroutine.
+func ExampleCache() {
+	budget, _ := pool.NewGlobal(pool.DefaultConfig())
+	defer budget.Close()
+	local, _ := budget.NewLocal(pool.DefaultLocalConfig(pool.Share{Required: 8, Max: 8}))
+
+	cache, _ := local.NewCache(4)
+	defer cache.Close()
+	for i := range 2 {
+		b, _ := cache.Get(context.Background())
+		fmt.Fprint(b, "record ", i)
+		fmt.Printf("%s\n", b.Bytes())
+		cache.Release(b)
+	}
+	// Output:
+	// record 0
+	// record 1
+}

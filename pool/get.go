@@ -12,23 +12,35 @@ import (
 // borrows, as far as its ceiling and its overdraft allow, and then it waits. It
 // fails with [ErrClosed], [ErrRequestTimeout] or, even if a buffer is free, the
 // cause of a context that has ended.
-func (p *Local) Get(ctx context.Context) (buffer.Buffer, error) { return p.get(ctx) }
+func (p *Local) Get(ctx context.Context) (buffer.Buffer, error) {
+	return inlined(func() (buffer.Buffer, error) {
+		if ctx.Err() != nil {
+			return buffer.Buffer{}, signal.Cause(ctx)
+		}
+		hint := p.slots.hint()
+		if slot := hint.Load(); slot != nil {
+			if handle, ok := slot.Take(); ok {
+				return buffer.Buffer(handle), nil
+			}
+		}
+		return p.getElsewhere(ctx, hint)
+	})
+}
 
 // TryGet is Get that returns [ErrExhausted] where Get would wait.
-func (p *Local) TryGet() (buffer.Buffer, error) { return p.get(nil) } //nolint:staticcheck // nil is how get knows not to wait
-
-func (p *Local) get(ctx context.Context) (buffer.Buffer, error) {
-	if ctx != nil && ctx.Err() != nil {
-		return buffer.Buffer{}, signal.Cause(ctx)
-	}
+func (p *Local) TryGet() (buffer.Buffer, error) {
 	hint := p.slots.hint()
 	if slot := hint.Load(); slot != nil {
 		if handle, ok := slot.Take(); ok {
 			return buffer.Buffer(handle), nil
 		}
 	}
-	return p.getElsewhere(ctx, hint)
+	return p.getElsewhere(nil, hint) //nolint:staticcheck // nil says not to wait
 }
+
+// inlined lets its caller be inlined, since the compiler does not count the body of
+// a function literal. That saves as much as looking at the context costs.
+func inlined(get func() (buffer.Buffer, error)) (buffer.Buffer, error) { return get() }
 
 func (p *Local) getElsewhere(ctx context.Context, hint *hint) (buffer.Buffer, error) {
 	if handle, ok := p.slots.takeNear(hint); ok {
@@ -95,10 +107,14 @@ func (p *Local) TryGetN(buffers []buffer.Buffer) error {
 }
 
 func (p *Local) getN(ctx context.Context, buffers []buffer.Buffer) error {
-	if len(buffers) == 0 || len(buffers) <= p.Held() && p.slots.takeAll(buffers) {
+	if len(buffers) == 0 || !p.queued.Load() && len(buffers) <= int(p.owned.Load()-p.cached.Load()) && p.slots.takeAll(buffers) {
 		return nil
 	}
-	return p.order(ctx, buffers, 0)
+	err := p.order(ctx, buffers, 0)
+	if err == nil {
+		p.slots.hint().Store(segment.Handle(buffers[0]).Slot())
+	}
+	return err
 }
 
 // takeWatched prefers the lowest slots, whose memory is likeliest to be in a cache.
@@ -119,7 +135,7 @@ func (p *Local) grow() (buffer.Buffer, error) {
 		return buffer.Buffer{}, ErrExhausted
 	case p.unleased() > 0:
 		return p.orderOne(nil) //nolint:staticcheck // nil says not to wait
-	case p.atLimit() && (!p.account.CanBorrow() || !l.lends.Load()):
+	case !p.mayGrow():
 		return buffer.Buffer{}, ErrExhausted
 	}
 	l.mu.Lock()
@@ -135,6 +151,9 @@ func (p *Local) grow() (buffer.Buffer, error) {
 	l.allocate(slot)
 	return buffer.Buffer(slot.Lend()), nil
 }
+
+// mayGrow reports, without a lock, whether it is worth asking the budget for a segment.
+func (p *Local) mayGrow() bool { return !p.atLimit() || p.account.CanBorrow() && p.ledger.lends.Load() }
 
 func (p *Local) orderOne(ctx context.Context) (buffer.Buffer, error) {
 	var one [1]buffer.Buffer

@@ -96,7 +96,7 @@ func (g *Global) Close() error {
 		l.closed, l.idle = true, nil
 		l.cancelRound()
 	}
-	pools := slices.DeleteFunc(l.members(), func(p *Local) bool { return !p.isUnder(g.reserve) })
+	pools := slices.DeleteFunc(l.pools.members(), func(p *Local) bool { return !p.isUnder(g.reserve) })
 	for _, p := range slices.Backward(pools) { // a guarantee after its pools
 		l.closePool(p)
 	}

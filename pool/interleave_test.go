@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"runtime"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -107,4 +108,28 @@ func TestCloseBetweenTheTwoStepsOfARelease(t *testing.T) {
 	require.Equal(t, 1, p.Held(), "the slot is not listed yet")
 	(*home)(p).Recycle(slot, 0, false)
 	assert.Zero(t, p.Held())
+}
+
+func TestSmallPoolWithFreeBuffersWatchesNoSlot(t *testing.T) {
+	for size := 2; size <= fewSlots; size++ {
+		p, held := poolInUse(t, smallBudget(t, int64(size)), LocalConfig{Share: Share{size, size}}, size)
+		for _, b := range held {
+			b.Release()
+		}
+		held = held[:0]
+		for round := range 10 * size {
+			require.True(t, p.IsAvailable())
+			b, err := p.TryGet()
+			require.NoError(t, err)
+			held = append(held, b)
+			for slot := range p.slots.held() {
+				_, watched := slot.Peek()
+				require.False(t, watched, "size %d, round %d", size, round)
+			}
+			if i := round * 7 % size; len(held) == size {
+				held[i].Release()
+				held = slices.Delete(held, i, i+1)
+			}
+		}
+	}
 }

@@ -2,7 +2,6 @@ package pool
 
 import (
 	"math/bits"
-	"slices"
 	"sync"
 	"time"
 
@@ -25,9 +24,9 @@ type ledger struct {
 	// notifies pools only once mu is free.
 	mu            sync.Mutex
 	closed        bool
-	pools         chain[Local] // oldest first; a closed pool stays until it owns nothing
-	open          int          // pools not closed, without the reserves of guarantees
-	idle          [][]byte     // allocated memory that no pool owns
+	pools         roll     // a closed pool stays until it owns nothing
+	open          int      // pools not closed, without the reserves of guarantees
+	idle          [][]byte // allocated memory that no pool owns
 	stock         stock
 	leaseSegments int
 	peak          int
@@ -69,13 +68,8 @@ func (l *ledger) segments(bytes int64) int {
 	return int(min((bytes-1)>>l.shift+1, Unlimited))
 }
 
-// members returns a copy of the list of pools, for walks that may shorten it.
-func (l *ledger) members() []*Local {
-	return slices.AppendSeq(make([]*Local, 0, l.open+8), l.pools.all())
-}
-
 func (l *ledger) enrol(p *Local) {
-	l.pools.add(&p.poolLink, p)
+	l.pools.add(p)
 	if p.guarantee == nil {
 		l.open++
 	}
@@ -97,7 +91,7 @@ func (l *ledger) closePool(p *Local) {
 
 func (l *ledger) dismissIfDrained(p *Local) {
 	if p.closed.Load() && p.standing.owned == 0 {
-		p.poolLink.remove()
+		l.pools.remove(p)
 		p.lenderLink.remove()
 	}
 }
@@ -121,8 +115,7 @@ func (l *ledger) unlock() {
 	if level := int32(l.repayLevel()); level != l.level.Load() {
 		l.level.Store(level)
 	}
-	oneMore := petition{segments: 1, need: 1, loan: 1, rank: rankOverdraft}
-	if lends := l.grants(nil, oneMore); lends != l.lends.Load() {
+	if lends := l.stock.lends(); lends != l.lends.Load() {
 		l.lends.Store(lends)
 	}
 	if len(l.toNotify) == 0 {

@@ -73,7 +73,14 @@ func (l *ledger) callIn(level int) bool {
 	return true
 }
 
+// rankDebtor follows a change in what p owns or may own.
 func (l *ledger) rankDebtor(p *Local) {
+	if p.standing.limit > p.standing.size || p.inDebtors.pool != nil {
+		l.sortDebtor(p)
+	}
+}
+
+func (l *ledger) sortDebtor(p *Local) {
 	if s := &p.standing; min(s.owned, s.limit) > s.size {
 		l.debtors.set(&p.inDebtors, p, s.size-s.owned, 0)
 	} else {

@@ -23,6 +23,7 @@ type line struct {
 
 // A place is a pool's part in the line.
 type place struct {
+	waiters chain[waiter]
 	ask     petition
 	wanted  int  // the segments of a refused request, or 0
 	doubted bool // the pool was told to ask again, and has not yet
@@ -32,11 +33,17 @@ type place struct {
 	inQueue        link[Local]
 }
 
-func (p *Local) isInLine() bool { return p.inAll.pool != nil }
+func (p *Local) isInLine() bool { return p.place != nil && p.inAll.pool != nil }
+
+func (p *Local) takePlace() {
+	if p.place == nil {
+		p.place = new(place)
+	}
+}
 
 // touch has p's petition worked out again before the lock is released.
 func (q *line) touch(p *Local) {
-	if !p.touched && (p.isInLine() || p.waiters.first != nil) {
+	if p.place != nil && !p.touched && (p.inAll.pool != nil || p.waiters.first != nil) {
 		p.touched, q.touched = true, append(q.touched, p)
 	}
 }
@@ -106,7 +113,7 @@ func (l *ledger) consider(p *Local, segments, idle int) (petition, error) {
 }
 
 func (l *ledger) refuse(p *Local, segments int, ask petition) error {
-	switch {
+	switch p.takePlace(); {
 	case segments == 1 && ask.rank >= rankOverdraft: // a release or a new limit notifies
 	case p.wanted == 0 || p.doubted || segments <= p.wanted:
 		p.wanted, p.doubted = segments, false

@@ -1,10 +1,13 @@
 package pool
 
 import (
+	"fmt"
+	"sync"
 	"time"
 
 	"go.uber.org/atomic"
 
+	"github.com/headrace/headrace/internal/invalid"
 	"github.com/headrace/headrace/internal/segment"
 	"github.com/headrace/headrace/overdraft"
 )
@@ -14,7 +17,7 @@ type Local struct {
 	// room is the bytes of leaseSegments that no lease counts. Leases move it without a lock.
 	room atomic.Int64 // first, for 32-bit alignment
 
-	slots   slotSet
+	home    segment.Home // p itself, in a form that takes up one word of a slot
 	ledger  *ledger
 	account *overdraft.Account
 	onEvent func()
@@ -23,36 +26,41 @@ type Local struct {
 	maxCharge int32
 	atCap     atomic.Int32 // subpartitions that hold maxCharge or more
 
-	sleepers  atomic.Int32                 // calls of Get that wait outside the line
-	wake      chan struct{}                // holds one token, which each leaving sleeper passes on
+	tray tray
+
+	sleepers  atomic.Int32  // calls of Get that wait outside the line
+	wake      chan struct{} // holds one token, which each leaving sleeper passes on
+	makeWake  sync.Once
 	available atomic.Pointer[announcement] // changes under ledger.mu
 
 	// These change only under ledger.mu.
-	size, owned   atomic.Int32 // copies from standing
-	ceiling       atomic.Int32
-	leaseSegments atomic.Int32 // those of owned that have no slot
-	closed        atomic.Bool
-	queued        atomic.Bool // waiters is not empty
-	swept         atomic.Bool
-	withholding   atomic.Pointer[withholding]
+	size, owned, cached atomic.Int32 // copies from standing
+	ceiling             atomic.Int32
+	leaseSegments       atomic.Int32 // those of owned that have no slot
+	closed              atomic.Bool
+	queued              atomic.Bool // waiters is not empty
+	swept               atomic.Bool
+	withheld            atomic.Bool // a withholding is under way
+	withholding         atomic.Pointer[withholding]
 
+	slots slotSet
 	books // guarded by ledger.mu
 }
 
 // books is what the ledger knows of a pool.
 type books struct {
 	standing  position
+	onRoll    int        // its place there from 1, or 0
 	guarantor *Local     // the reserve of the guarantee that the pool was made from, or nil
 	guarantee *guarantee // set if the pool is such a reserve
 
-	waiters chain[waiter]
-	saved   []*segment.Slot // parked, for the first of the waiters
-	place
-	shield time.Duration // it lasts until then, by the ledger's clock
+	saved  []*segment.Slot // parked, for the first of the waiters
+	*place                 // nil until the pool first has to wait
+	shield time.Duration   // it lasts until then, by the ledger's clock
 	warned bool
 
-	poolLink, shortLink, lenderLink link[Local]
-	inDebtors                       ticket
+	shortLink, lenderLink link[Local]
+	inDebtors             ticket
 }
 
 func newLocal(l *ledger, config LocalConfig, account *overdraft.Account) *Local {
@@ -62,16 +70,16 @@ func newLocal(l *ledger, config LocalConfig, account *overdraft.Account) *Local 
 		onEvent:   config.Notify,
 		charged:   make([]atomic.Int32, config.Subpartitions),
 		maxCharge: int32(min(config.MaxPerSubpartition, Unlimited)),
-		wake:      make(chan struct{}, 1),
 	}
+	p.home = (*home)(p)
 	p.standing.overdraft = min(config.Overdraft, Unlimited)
 	p.slots.table.Store(&noSlots)
 	return p
 }
 
 // Resize changes the pool's share, or returns a [*ShortageError] and changes
-// nothing. A pool that shrinks gives up idle segments at once and the rest as
-// they are released.
+// nothing. The required share must stay above the sizes of its caches. A pool that
+// shrinks gives up idle segments at once and the rest as they are released.
 func (p *Local) Resize(share Share) error {
 	if err := share.validate(); err != nil {
 		return err
@@ -81,6 +89,9 @@ func (p *Local) Resize(share Share) error {
 	defer l.unlock()
 	if p.closed.Load() {
 		return ErrClosed
+	}
+	if cached := p.standing.cached; share.Required <= cached {
+		return invalid.Field("pool.Share.Required", share.Required, fmt.Sprintf("more than the %d buffers of the pool's caches", cached))
 	}
 	if err := l.admit(p, share); err != nil {
 		return err

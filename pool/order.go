@@ -32,6 +32,12 @@ type waiter struct {
 	err   error
 }
 
+func (w *waiter) lend(buffers []buffer.Buffer) {
+	for i := range len(w.slots) {
+		buffers[i] = buffer.Buffer(pop(&w.slots).Lend())
+	}
+}
+
 // order fills buffers, or leases bytes. It waits unless ctx is nil.
 func (p *Local) order(ctx context.Context, buffers []buffer.Buffer, bytes int64) error {
 	l, o := p.ledger, order{len(buffers), bytes}
@@ -63,14 +69,15 @@ func (p *Local) block(ctx context.Context, o order, buffers []buffer.Buffer) err
 	w := l.enqueue(p, o)
 	l.unlock()
 	err := signal.Wait(ctx, w.done)
+	if err == nil {
+		w.lend(buffers) // which is too slow to do under the lock
+	}
 	l.mu.Lock()
 	if w.link.in != nil {
 		l.dequeue(p, w)
 	} else {
+		w.lend(buffers)
 		err = w.err
-	}
-	for i := range len(w.slots) {
-		buffers[i] = buffer.Buffer(pop(&w.slots).Lend())
 	}
 	signal.Poll(w.done)
 	l.spareWaiters = append(l.spareWaiters, w)
@@ -128,6 +135,9 @@ func (l *ledger) fillBuffers(p *Local, buffers int, ask petition) bool {
 
 // save parks free slots until p has saved so many, and reports whether it has.
 func (l *ledger) save(p *Local, slots int) bool {
+	if len(p.saved) < slots && p.queued.Load() {
+		l.emptyTray(p)
+	}
 	for len(p.saved) < slots {
 		slot := p.slots.park()
 		if slot == nil {
@@ -159,6 +169,7 @@ func (l *ledger) enqueue(p *Local, o order) (w *waiter) {
 		w = &waiter{done: make(chan struct{}, 1)}
 	}
 	w.order = o
+	p.takePlace()
 	if p.waiters.add(&w.link, w); !p.queued.Swap(true) {
 		l.line.blocked++
 		l.settle(p)
@@ -169,6 +180,7 @@ func (l *ledger) enqueue(p *Local, o order) (w *waiter) {
 
 func (l *ledger) dequeue(p *Local, w *waiter) {
 	if w.link.remove(); p.waiters.first == nil {
+		l.emptyTray(p)
 		p.queued.Store(false)
 		l.line.blocked--
 		l.restore(p)
@@ -181,7 +193,7 @@ func (l *ledger) dequeue(p *Local, w *waiter) {
 func (l *ledger) serveWaiter(p *Local) bool {
 	w := p.waiters.front()
 	if w.err = l.hopeless(p, l.sizeOf(w.order)); w.err == nil {
-		switch _, ask, ok := l.fill(p, w.order); {
+		switch segments, ask, ok := l.fill(p, w.order); {
 		case ok:
 			for range w.buffers {
 				w.slots = append(w.slots, pop(&p.saved))
@@ -191,6 +203,7 @@ func (l *ledger) serveWaiter(p *Local) bool {
 			w.err, p.wanted = ErrRequestTimeout, p.standing.Required // p stays in line, and so overdue
 		default:
 			l.enlist(p, l.sizeOf(w.order), ask)
+			p.tray.open(p.standing.releasesInVain(ask, segments))
 			return false
 		}
 	}

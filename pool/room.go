@@ -18,19 +18,23 @@ func (p *Local) useRoom(bytes int64) bool {
 func (p *Local) unleased() int { return int(p.room.Load() >> p.ledger.shift) }
 
 func (p *Local) endLease(bytes int64) {
-	l := p.ledger
-	if p.room.Add(bytes) > l.bytes(int(p.leaseSegments.Load())) || p.reportsReleases() {
-		l.mu.Lock()
-		if p.leased() < 0 {
-			p.room.Sub(bytes)
-			l.mu.Unlock()
-			panic("headrace: copies of one lease were released")
-		}
-		l.settle(p)
-		l.noteRelease(p)
-		l.unlock()
+	if p.room.Add(bytes) > p.ledger.bytes(int(p.leaseSegments.Load())) {
+		p.checkLeases(bytes)
+	}
+	if p.queued.Load() || p.isCalledOn() {
+		p.report(nil)
 	}
 	p.notify()
+}
+
+// checkLeases takes the lock, since the room and the segments may just be changing.
+func (p *Local) checkLeases(released int64) {
+	p.ledger.mu.Lock()
+	defer p.ledger.mu.Unlock()
+	if p.leased() < 0 {
+		p.room.Sub(released)
+		panic("headrace: copies of one lease were released")
+	}
 }
 
 // The rest of this file runs under ledger.mu.

@@ -9,7 +9,7 @@ type rank uint8
 const (
 	// rankRequired lies within the required share.
 	rankRequired rank = iota
-	// rankSole is all that the pool would have in use, so its task can do nothing without it.
+	// rankSole is all that the pool would have in use, but for its caches, so its task can do nothing without it.
 	rankSole
 	// rankFair lies within the pool's size.
 	rankFair
@@ -28,6 +28,7 @@ type position struct {
 	limit     int // the greater of size and ceiling
 	overdraft int
 	owned     int
+	cached    int // the sizes of its caches, which add up to less than Required
 	backed    int // free, and set aside for its claim
 	promised  int // free, and kept for its next petition
 	skipped   int // of owned, got ahead of the queue
@@ -40,7 +41,7 @@ func (p *position) claim() int { return max(0, p.Required-p.owned) }
 func (p *position) lack() int { return p.claim() - p.backed }
 
 // most returns the largest request that the pool's settings allow.
-func (p *position) most() int64 { return int64(max(p.Max, p.limit)) + int64(p.overdraft) }
+func (p *position) most() int64 { return int64(max(p.Max, p.limit)-p.cached) + int64(p.overdraft) }
 
 // A petition asks for segments on top of what a pool owns.
 type petition struct {
@@ -60,7 +61,7 @@ func (p *position) petition(segments, idle int, blocked bool) petition {
 	switch {
 	case after <= int64(p.Required) || segments == 0:
 		ask.rank = rankRequired
-	case p.owned == idle:
+	case p.owned-idle <= p.cached:
 		ask.rank = rankSole
 	case after <= int64(p.size):
 		ask.rank = rankFair
@@ -76,6 +77,17 @@ func (p *position) petition(segments, idle int, blocked bool) petition {
 		ask.loan = int(min(max(0, after-int64(p.size)), Unlimited))
 	}
 	return ask
+}
+
+// releasesInVain returns how many releases of its own the pool can have before the
+// refused petition, for a request of so many segments, could fare any better.
+func (p *position) releasesInVain(ask petition, segments int) int {
+	if ask.rank != rankNone {
+		return 0
+	}
+	tooMany := int64(p.owned) + int64(ask.segments) - int64(p.limit) - int64(p.overdraft)
+	inUse := p.owned - (segments - ask.segments) - p.cached
+	return int(min(tooMany, int64(min(inUse, ask.segments)))) - 1
 }
 
 // level returns the loan that borrowers may keep while the petition waits.
@@ -107,6 +119,9 @@ func (s *stock) surplus() int { return s.free - s.backed - s.promised }
 
 // isOvercharged reports whether charges stand for memory that pools own.
 func (s *stock) isOvercharged() bool { return s.charged > s.surplus() }
+
+// lends reports whether any overdraft could be granted.
+func (s *stock) lends() bool { return s.level > 0 && s.surplus()-s.charged > s.headroom }
 
 // grants is told whether another pool is ahead in the queue.
 func (s *stock) grants(ask petition, behind bool) bool {

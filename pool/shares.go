@@ -104,8 +104,8 @@ func (l *ledger) setLimit(p *Local) {
 	if owned > min(old, p.standing.size) { // otherwise nothing was owed, and nothing is
 		p.account.Rebase(owned, limit)
 		l.settle(p)
-		l.rankDebtor(p)
 	}
+	l.rankDebtor(p)
 	l.line.touch(p)
 	if limit > old && owned >= old && old > 0 {
 		l.notifyLater(p)

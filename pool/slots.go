@@ -36,8 +36,7 @@ type slotSet struct {
 	_        [56]byte
 	hints    [1 << hintBits]hint
 	_        [64]byte
-	recent   atomic.Pointer[segment.Slot]
-	_        [56]byte
+	recent   atomic.Pointer[segment.Slot] // the owner puts cold fields after it
 }
 
 type hint = atomic.Pointer[segment.Slot]
@@ -58,6 +57,14 @@ func (s *slotSet) hint() *hint {
 	return &s.hints[stack*0x9E3779B1>>(32-hintBits)]
 }
 
+// reach returns how many slots to try before the bitmap, which watches those it passes.
+func reach(slots []*segment.Slot) int {
+	if len(slots) <= fewSlots {
+		return len(slots)
+	}
+	return probes
+}
+
 // takeNear takes a free slot, looking first at those just after the hint.
 //
 // Moving the hint costs as much as taking a slot, so it moves when the probes
@@ -69,20 +76,44 @@ func (s *slotSet) takeNear(hint *hint) (segment.Handle, bool) {
 		i = slot.Index
 	}
 	slots := s.table.Load().slots
-	for probe := range min(probes, len(slots)) {
+	watches := 0
+	for probe := range reach(slots) {
 		if i++; i >= uint32(len(slots)) {
 			i = 0
 		}
-		if handle, ok := slots[i].Take(); ok {
-			if probe == probes-1 || handle.Occasional() {
+		if _, watched := slots[i].Peek(); watched {
+			if watches++; watches > 1 && len(slots) > fewSlots {
+				break // a search has been here, and found nothing
+			}
+		} else if handle, ok := slots[i].Take(); ok {
+			if probe >= probes-1 || handle.Occasional() {
 				hint.Store(slots[i])
 			}
 			return handle, true
 		}
 	}
+	if watches == len(slots) {
+		return segment.Handle{}, false
+	}
 	handle, ok := s.claim(int(i / 64))
 	if ok && (handle.Occasional() || s.nextIsListed(handle.Slot())) {
 		hint.Store(handle.Slot())
+	}
+	return handle, ok
+}
+
+// takeRecent takes the recent slot unwatched, which claim never does, and moves
+// it to the bitmap, where it can stay so.
+func (s *slotSet) takeRecent() (segment.Handle, bool) {
+	slot := s.recent.Load()
+	if slot == nil {
+		return segment.Handle{}, false
+	}
+	handle, ok := slot.Take()
+	if ok {
+		word, bit := s.bit(slot)
+		word.Or(bit)
+		s.recent.CompareAndSwap(slot, nil)
 	}
 	return handle, ok
 }
@@ -101,27 +132,37 @@ func (s *slotSet) claim(firstWord int) (segment.Handle, bool) {
 		}
 	}
 	table := s.table.Load()
-	w := firstWord
-	for range table.listed {
-		if w >= len(table.listed) {
-			w = 0
+	for from, to := min(firstWord, len(table.listed)), len(table.listed); to > 0; from, to = 0, from {
+		for w := table.nextWord(from, to); w < to; w = table.nextWord(w+1, to) {
+			word := table.listed[w]
+			listed := word.Load()
+			for slots := s.table.Load().slots; listed != 0; listed &= listed - 1 {
+				slot := slots[w*64+bits.TrailingZeros64(listed)]
+				if len(slots) > fewSlots {
+					word.And(^(listed & -listed))
+				}
+				if _, watched := slot.Peek(); watched {
+					continue
+				}
+				if handle, ok := slot.TakeOrWatch(); ok {
+					return handle, true
+				}
+			}
 		}
-		word := table.listed[w]
-		for listed := word.Load(); listed != 0; listed &= listed - 1 {
-			i := w*64 + bits.TrailingZeros64(listed)
-			if i >= len(table.slots) {
-				table = s.table.Load()
-			}
-			if len(table.slots) > fewSlots {
-				word.And(^(listed & -listed))
-			}
-			if handle, ok := table.slots[i].TakeOrWatch(); ok {
-				return handle, true
-			}
-		}
-		w++
 	}
 	return segment.Handle{}, false
+}
+
+// nextWord returns the first word of the bitmap from from that is not empty, or to.
+func (t *slotTable) nextWord(from, to int) int {
+	words := t.listed[from:to]
+	for len(words) > 1 && words[0].Load()|words[1].Load() == 0 {
+		words = words[2:]
+	}
+	for len(words) > 0 && words[0].Load() == 0 {
+		words = words[1:]
+	}
+	return to - len(words)
 }
 
 // countFree counts free slots, up to most. If it finds fewer, all the others are left
@@ -135,7 +176,9 @@ func (s *slotSet) countFree(most int) (free int, hid bool) {
 	} else {
 		recent = nil
 	}
-	for w, word := range s.table.Load().listed {
+	table := s.table.Load()
+	for w, to := table.nextWord(0, len(table.listed)), len(table.listed); w < to; w = table.nextWord(w+1, to) {
+		word := table.listed[w]
 		for listed := word.Load(); listed != 0; listed &= listed - 1 {
 			slots := s.table.Load().slots
 			slot, bit := slots[w*64+bits.TrailingZeros64(listed)], listed&-listed
@@ -159,31 +202,24 @@ func (s *slotSet) countFree(most int) (free int, hid bool) {
 // takeAll fills buffers from the slots near the hint, or takes none. It looks before
 // it takes, since putting slots back can notify, and a refusal must not.
 func (s *slotSet) takeAll(buffers []buffer.Buffer) bool {
-	slots, hint := s.table.Load().slots, s.hint()
-	i, found := 0, 0
+	slots, hint, start := s.table.Load().slots, s.hint(), 0
 	if slot := hint.Load(); slot != nil {
-		i = int(slot.Index)
+		start = int(slot.Index)
 	}
-	first := -1
-	for range min(len(slots), 4*len(buffers)+fewSlots) {
+	found, seen, reach := 0, 0, min(len(slots), 4*len(buffers)+fewSlots)
+	for i := start; found < len(buffers); i, seen = i+1, seen+1 {
+		if seen == reach {
+			return false
+		}
 		if i >= len(slots) {
 			i = 0
 		}
 		if free, _ := slots[i].Peek(); free {
-			if found++; first < 0 {
-				first = i
-			}
-			if found == len(buffers) {
-				break
-			}
+			found++
 		}
-		i++
 	}
-	if found < len(buffers) {
-		return false
-	}
-	taken := 0
-	for i, left := first, len(slots); taken < len(buffers) && left > 0; i, left = i+1, left-1 {
+	taken, i := 0, start
+	for seen = 0; taken < len(buffers) && seen < reach; i, seen = i+1, seen+1 {
 		if i >= len(slots) {
 			i = 0
 		}
@@ -191,6 +227,9 @@ func (s *slotSet) takeAll(buffers []buffer.Buffer) bool {
 			buffers[taken] = buffer.Buffer(handle)
 			taken++
 		}
+	}
+	if seen > taken { // others use these slots too, so move on
+		hint.Store(slots[i%len(slots)])
 	}
 	if taken == len(buffers) {
 		return true
@@ -203,21 +242,29 @@ func (s *slotSet) takeAll(buffers []buffer.Buffer) bool {
 }
 
 // freeNearHint looks where the next get will, and spares the slots on the way a
-// watch, which would slow their release. One that has a watch ends the search.
-func (s *slotSet) freeNearHint() bool {
-	slot := s.hint().Load()
-	for probe := 0; slot != nil && probe <= probes; probe++ {
-		if free, watched := slot.Peek(); free || watched {
-			return free
+// watch, which would slow their release. If it finds none free, it also reports
+// whether it has seen that every slot is watched.
+func (s *slotSet) freeNearHint() (free, allWatched bool) {
+	var i int
+	if slot := s.hint().Load(); slot != nil {
+		if free, _ := slot.Peek(); free {
+			return true, false
 		}
-		slots := s.table.Load().slots
-		if next := int(slot.Index) + 1; next < len(slots) {
-			slot = slots[next]
-		} else {
-			slot = slots[0]
-		}
+		i = int(slot.Index)
 	}
-	return false
+	slots := s.table.Load().slots
+	allWatched = len(slots) <= fewSlots
+	for range reach(slots) {
+		if i++; i >= len(slots) {
+			i = 0
+		}
+		free, watched := slots[i].Peek()
+		if free || watched && len(slots) > fewSlots {
+			return free, false
+		}
+		allWatched = allWatched && watched
+	}
+	return false, allWatched
 }
 
 // park takes a free slot out of use. If there is none, it leaves every held slot
@@ -254,7 +301,7 @@ func (s *slotSet) bit(slot *segment.Slot) (*atomic.Uint64, uint64) {
 }
 
 // vacant returns a parked slot without memory. The caller holds ledger.mu.
-func (s *slotSet) vacant(home segment.Home) *segment.Slot {
+func (s *slotSet) vacant(home *segment.Home) *segment.Slot {
 	if len(s.vacants) > 0 {
 		return pop(&s.vacants)
 	}

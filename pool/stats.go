@@ -22,10 +22,13 @@ func (p *Local) Stats() LocalStats {
 		leased = p.leased()
 		p.ledger.mu.Unlock()
 	}
+	var withheld time.Duration
+	if w := p.withholding.Load(); w != nil {
+		withheld = w.total()
+	}
 	return LocalStats{
 		Size: p.Size(), Held: p.Held(), InUse: p.slots.countHeld(),
-		Overdraft: p.account.Owed(), PeakOverdraft: p.account.Peak(),
-		Leased: leased, Withheld: p.withholding.Load().total(),
+		Overdraft: p.account.Owed(), PeakOverdraft: p.account.Peak(), Leased: leased, Withheld: withheld,
 	}
 }
 
@@ -58,7 +61,7 @@ func (g *Global) Stats() GlobalStats {
 		SegmentSize: l.config.SegmentSize, Total: l.total, Required: l.required, Allocated: held - l.leaseSegments + len(l.idle),
 		Held: held, PeakHeld: l.peak, Pools: l.open, Charged: l.charged, Withheld: l.withheld,
 	}
-	pools := l.members()
+	pools := l.pools.members()
 	if l.leaseSegments > 0 {
 		for _, p := range pools {
 			stats.Leased += p.leased()

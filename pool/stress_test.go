@@ -73,12 +73,16 @@ func (s *stress) own(b buffer.Buffer) stamped {
 }
 
 func (s *stress) disown(b stamped) {
+	s.forget(b)
+	b.Release()
+}
+
+func (s *stress) forget(b stamped) {
 	if binary.LittleEndian.Uint64(b.Bytes()) != b.stamp {
 		s.t.Error("a held buffer was overwritten")
 	}
 	s.owners.Delete(&b.Bytes()[0])
 	s.inUse.Add(-1)
-	b.Release()
 }
 
 // task runs one pool: three producers take buffers, and a consumer releases them.

@@ -13,10 +13,10 @@ func (l *ledger) hopeless(p *Local, segments int) error {
 	if p.closed.Load() {
 		return ErrClosed
 	}
-	if most := min(p.standing.most(), int64(l.total)); int64(segments) > most {
+	if most := min(p.standing.most(), int64(l.total-p.standing.cached)); int64(segments) > most {
 		return fmt.Errorf("%w: %d buffers at once, from a pool that can hold %d", ErrTooLarge, segments, most)
 	}
-	return l.shortage(p, segments)
+	return l.shortage(p, segments+p.standing.cached)
 }
 
 // give moves the segments of a granted petition to p.
@@ -51,14 +51,17 @@ func (l *ledger) addOwned(p *Local, delta int) {
 		s.skipped -= returned
 		l.stock.skipped -= returned
 	}
-	l.cover(p)
+	if min(s.owned, s.owned-delta) < s.Required || l.short.first != nil {
+		l.cover(p)
+	}
+	l.line.touch(p)
 	l.rankDebtor(p)
 	l.dismissIfDrained(p)
 }
 
 // furnish returns a parked slot for a segment that p owns. It may still need memory.
 func (l *ledger) furnish(p *Local) *segment.Slot {
-	slot := p.slots.vacant((*home)(p))
+	slot := p.slots.vacant(&p.home)
 	if len(l.idle) > 0 {
 		slot.Data = pop(&l.idle)
 	}
@@ -90,6 +93,7 @@ func (l *ledger) strip(p *Local, slot *segment.Slot) {
 // countIdle counts, up to most, the segments that p owns and does not use. If it
 // finds fewer, it leaves every held slot watched.
 func (l *ledger) countIdle(p *Local, most int) int {
+	l.emptyTray(p)
 	idle := min(len(p.saved)+p.unleased(), most)
 	if idle == most || p.queued.Load() {
 		return idle
@@ -101,26 +105,26 @@ func (l *ledger) countIdle(p *Local, most int) int {
 	return min(idle+free, p.standing.owned)
 }
 
-// reclaim moves one of p's idle segments to the budget. If there is none, it leaves
-// every held slot watched.
-func (l *ledger) reclaim(p *Local) bool {
-	if !l.takeRoom(p) {
-		if !l.save(p, 1) {
-			return false
+// trim moves p's idle segments to the budget until it owns no more than keep, and
+// reports whether there were enough. If not, it leaves every held slot watched.
+func (l *ledger) trim(p *Local, keep int) bool {
+	most, moved := p.standing.owned-keep, 0
+	for ; moved < most; moved++ {
+		if !l.takeRoom(p) {
+			if !l.save(p, 1) {
+				break
+			}
+			l.strip(p, pop(&p.saved))
 		}
-		l.strip(p, pop(&p.saved))
 	}
-	l.addOwned(p, -1)
-	l.notifyLater(p) // whoever looked just now found the segment taken, or a debt, and went to wait
-	return true
+	if moved > 0 {
+		l.addOwned(p, -moved)
+		l.notifyLater(p) // whoever looked just now found a segment taken, or a debt, and went to wait
+	}
+	return moved >= most
 }
 
-// trim reclaims p's idle segments until it owns no more than keep.
-func (l *ledger) trim(p *Local, keep int) {
-	for more := true; more && p.Held() > keep; {
-		more = l.reclaim(p)
-	}
-}
+func (l *ledger) reclaim(p *Local) bool { return l.trim(p, p.standing.owned-1) }
 
 // settle pays what p owes with its idle segments, and saves the others if a call
 // is blocked. Later releases do the rest.

@@ -19,20 +19,28 @@ func (p *Local) await(ctx context.Context) (buffer.Buffer, error) {
 	return p.orderOne(ctx)
 }
 
-func (p *Local) compete(ctx context.Context) (buffer.Buffer, error) {
+func (p *Local) compete(ctx context.Context) (b buffer.Buffer, err error) {
+	p.makeWake.Do(func() { p.wake = make(chan struct{}, 1) })
 	p.sleepers.Inc()
-	defer func() {
-		if p.sleepers.Dec() > 0 {
-			signal.Nudge(p.wake)
-		}
-	}()
 	for woken := 0; ; woken++ {
-		if b, err := p.takeWatched(); err != ErrExhausted || woken == patience { //nolint:errorlint // never wrapped
-			return b, err
+		if b, err = p.takeWatched(); err != ErrExhausted || woken == patience { //nolint:errorlint // never wrapped
+			break
 		}
-		if err := signal.Wait(ctx, p.wake); err != nil {
-			return buffer.Buffer{}, err
+		if err = signal.Wait(ctx, p.wake); err != nil {
+			break
 		}
+	}
+	if p.sleepers.Dec() > 0 && err != ErrExhausted { //nolint:errorlint // never wrapped
+		p.wakeSleeper() // one token can stand for many events
+	}
+	return b, err
+}
+
+// wakeSleeper wakes one, unless that is sure to be in vain. Behind blocked calls it
+// is not, since it brings the sleeper nearer to joining them.
+func (p *Local) wakeSleeper() {
+	if p.queued.Load() || p.closed.Load() || p.mayGrow() || p.hasBuffer() {
+		signal.Nudge(p.wake)
 	}
 }
 
@@ -50,14 +58,17 @@ func (p *Local) hasBuffer() bool {
 	if p.account.Owed() > 0 || p.queued.Load() {
 		return false
 	}
-	if p.slots.freeNearHint() {
+	free, allWatched := p.slots.freeNearHint()
+	if free {
 		return true
 	}
-	if free, hid := p.slots.countFree(1); free > 0 {
-		if hid {
-			p.notify()
+	if !allWatched {
+		if free, hid := p.slots.countFree(1); free > 0 {
+			if hid {
+				p.notify()
+			}
+			return true
 		}
-		return true
 	}
 	return p.unleased() > 0 || !p.atLimit() && p.canGrow()
 }
@@ -179,7 +190,7 @@ func (a *announcement) closing(ready chan struct{}) *announcement {
 // notify tells every kind of waiter to look again. No lock may be held.
 func (p *Local) notify() {
 	if p.sleepers.Load() > 0 {
-		signal.Nudge(p.wake)
+		p.wakeSleeper()
 	}
 	if p.available.Load() != nil {
 		p.announce()

@@ -36,11 +36,12 @@ func (w *withholding) total() time.Duration {
 func (w *withholding) isOverdue() bool { return w != nil && w.overdue }
 
 func (l *ledger) beginWithholding(p *Local) {
-	if p.withholding.Load().isUnderWay() {
+	if p.withheld.Load() {
 		return
 	}
 	w := &withholding{earlier: p.withholding.Load().total(), since: time.Now()}
 	p.withholding.Store(w)
+	p.withheld.Store(true)
 	if !p.warned {
 		w.warn = time.AfterFunc(longWait, func() { l.warn(p, w) })
 	}
@@ -50,10 +51,11 @@ func (l *ledger) beginWithholding(p *Local) {
 }
 
 func (l *ledger) endWithholding(p *Local) {
-	w := p.withholding.Load()
-	if !w.isUnderWay() {
+	if !p.withheld.Load() {
 		return
 	}
+	p.withheld.Store(false)
+	w := p.withholding.Load()
 	total := w.total()
 	p.withholding.Store(&withholding{earlier: total})
 	l.withheld += total - w.earlier

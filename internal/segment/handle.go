@@ -7,7 +7,7 @@ const stalePanic = "headrace: buffer used after its last release"
 // A Handle names one holding of a slot.
 type Handle struct {
 	slot  *Slot
-	token uint64 // the state word when the holding began
+	token uint64 // the state word when the holding began, with its laps
 }
 
 // Slot returns the slot, and panics if the holding has ended.
@@ -17,7 +17,7 @@ func (h Handle) Slot() *Slot {
 }
 
 func (h Handle) check(state uint64) {
-	if state^h.token >= generation {
+	if (state+h.slot.laps)^h.token >= generation {
 		panic(stalePanic)
 	}
 }
@@ -60,11 +60,16 @@ func (h Handle) update(change func(uint64) uint64) {
 
 // Release drops a reference.
 func (h Handle) Release() {
-	// The CAS succeeds only if nothing has changed since an unwatched take.
-	if invariants.Enabled || h.token&watched != 0 || !h.slot.state.CompareAndSwap(h.token, h.token+generation-reference) {
-		h.releaseSlow()
-	}
+	inlined(func() {
+		// The CAS succeeds only if nothing has changed since an unwatched take.
+		if invariants.Enabled || h.token&watched != 0 || !h.slot.state.CompareAndSwap(h.token, h.token+generation-reference) {
+			h.releaseSlow()
+		}
+	})
 }
+
+// inlined lets its caller be inlined, since the compiler does not count the body of a function literal.
+func inlined(f func()) { f() }
 
 func (h Handle) releaseSlow() {
 	s := h.slot
@@ -80,19 +85,25 @@ func (h Handle) releaseSlow() {
 		if invariants.Enabled && state&orphaned == 0 {
 			poison(s.Data[:cap(s.Data)])
 		}
-		charge, next := s.Charge, (state+generation)&^holdingMask
-		parked := state&orphaned != 0 || state&watched != 0 && s.home.WantsBack()
+		charge, laps, next := s.Charge, s.laps, (h.token+generation)&^holdingMask
+		parked := state&orphaned != 0 || state&watched != 0 && (*s.home).WantsBack()
 		if parked {
 			next |= watched
+		}
+		if laps != 0 {
+			s.laps = 0
 		}
 		if s.state.CompareAndSwap(state, next) {
 			if state&orphaned != 0 {
 				s.Data = nil
 			}
 			if state&watched != 0 {
-				s.home.Recycle(s, charge, parked)
+				(*s.home).Recycle(s, charge, parked)
 			}
 			return
+		}
+		if laps != 0 {
+			s.laps = laps
 		}
 	}
 }

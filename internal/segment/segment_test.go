@@ -29,7 +29,7 @@ func (h *testHome) Recycle(_ *Slot, charge uint32, parked bool) {
 }
 
 func freeSlot(home Home) *Slot {
-	s := NewSlot(home, 0)
+	s := NewSlot(&home, 0)
 	s.Data = make([]byte, 64)
 	s.Free()
 	return s

@@ -40,23 +40,27 @@ type Home interface {
 //   - Flags are set only on a held slot and last until the holding ends.
 //   - An unwatched holding ends in free, and tells nobody. A watched one calls
 //     Home, and ends in parked if Home wants that or the memory is orphaned.
+//   - A handle is valid while its generation is the state's plus laps. Laps are 0
+//     outside the holdings of shelf.go, and the last release adds them to the state.
 //
 // There is no free list: its head would cost a third atomic operation and be a
 // cache line that all cores fight over. A Slot fills one line on 64-bit targets.
 type Slot struct {
 	state atomic.Uint64
-	home  Home
+	laps  uint64 // in generations
+	home  *Home
 	// Data has the length that its holder has written, and the segment's capacity.
 	Data []byte
 	// Index is the slot's place in its pool.
 	Index uint32
 	// Charge is the subpartition that the holding counts against, plus one.
+	// While the slot is parked, it is Home's to use.
 	Charge uint32
 	taker  atomic.Pointer[stack]
 }
 
 // NewSlot returns a parked slot without memory.
-func NewSlot(home Home, index uint32) *Slot {
+func NewSlot(home *Home, index uint32) *Slot {
 	s := &Slot{home: home, Index: index}
 	s.state.Store(watched)
 	return s
