@@ -119,18 +119,17 @@ var (
 	cancelled = &recovery.Fault{Err: context.Canceled, Echo: true}
 )
 
-// call passes fn's outcome to done, even if fn panics or ends the goroutine.
-func (p *Part) call(fn func() error, done func(*recovery.Fault)) {
-	fault := goexit
-	defer func() { done(fault) }()
+// try returns the fault of fn, even if it panics.
+func (p *Part) try(fn func() error) (fault *recovery.Fault) {
 	panicked := restart.Call(p.ctx, func(ctx context.Context) error {
 		// The methods of a nil pointer returned as an error may panic. Here, that is a fault.
 		fault = classify(ctx, fn())
 		return nil
 	})
 	if panicked != nil {
-		fault = recovery.Classify(p.ctx, panicked)
+		return recovery.Classify(p.ctx, panicked)
 	}
+	return fault
 }
 
 func classify(ctx context.Context, err error) *recovery.Fault {
@@ -146,49 +145,63 @@ func classify(ctx context.Context, err error) *recovery.Fault {
 func (p *Part) isCancelled() bool { return p.ctx.Err() != nil }
 
 func (p *Part) run() {
-	p.call(func() error { return p.work.SetUp(p.ctx) }, func(fault *recovery.Fault) {
-		defer p.leave()
-		if fault == nil && p.isCancelled() {
-			fault = cancelled
-		}
-		p.report(recovery.Report{Kind: recovery.SetUpReturned, PartID: p.id, Fault: fault})
-		if fault != nil {
-			return
-		}
-		i := 0
-		for t := range p.Tasks() {
-			p.busy.Inc()
-			go p.runTask(i, t)
-			i++
-		}
-	})
+	report := recovery.Report{Kind: recovery.SetUpReturned, PartID: p.id, Fault: goexit}
+	defer p.setUpReturned(&report)
+	report.Fault = p.try(func() error { return p.work.SetUp(p.ctx) })
 }
 
+func (p *Part) setUpReturned(report *recovery.Report) {
+	if report.Fault == nil && p.isCancelled() {
+		report.Fault = cancelled
+	}
+	if p.report(*report); report.Fault == nil {
+		p.startTasks()
+	}
+	p.leave()
+}
+
+func (p *Part) startTasks() {
+	i := 0
+	for t := range p.Tasks() {
+		p.busy.Inc()
+		go p.runTask(i, t)
+		i++
+	}
+}
+
+// runTask keeps few frames under the task's own. With more, even a task that only
+// waits has its stack grown, which costs more than the rest of its start.
 func (p *Part) runTask(i int, t failover.Task) {
-	var mistake recovery.Mistake
-	p.call(func() error {
+	report := recovery.Report{Kind: recovery.TaskReturned, PartID: p.id, Task: t, Fault: goexit}
+	defer p.taskReturned(&report)
+	err := restart.Call(p.ctx, func(ctx context.Context) error {
 		if w := p.waits[t]; w != nil && !w.streams {
-			if err := p.AwaitInputs(p.ctx, t); err != nil {
+			if err := p.AwaitInputs(ctx, t); err != nil {
 				return err
 			}
 		}
+		return p.work.Run(ctx, i, t)
+	})
+	report.Fault = p.try(func() error {
 		// The ends of a task that failed or was cancelled stay open: to a pipe,
 		// Close would pass a cut stream off as a whole one.
-		if err := p.work.Run(p.ctx, i, t); err != nil {
+		if err != nil {
 			return err
 		}
 		ends, late := p.endsOf(t), p.isCancelled()
-		if mistake = mistakeAt(ends, late); late {
+		if report.Mistake = mistakeAt(ends, late); late {
 			return context.Canceled
 		}
 		return closeAll(ends)
-	}, func(fault *recovery.Fault) {
-		if fault != nil && !p.isCancelled() {
-			fault = p.markIfCutOff(t, fault)
-		}
-		p.report(recovery.Report{Kind: recovery.TaskReturned, PartID: p.id, Task: t, Fault: fault, Mistake: mistake})
-		p.leave()
 	})
+}
+
+func (p *Part) taskReturned(report *recovery.Report) {
+	if report.Fault != nil && !p.isCancelled() {
+		report.Fault = p.markIfCutOff(report.Task, report.Fault)
+	}
+	p.report(*report)
+	p.leave()
 }
 
 func (p *Part) leave() {
@@ -203,18 +216,21 @@ func (p *Part) tearDown() {
 	exited := true
 	defer func() {
 		if exited { // a step ended this goroutine
+			p.tearDownFailed(goexit)
 			go p.tearDown()
 		}
 	}()
 	for step, ok := p.popDeferred(); ok; step, ok = p.popDeferred() {
-		p.call(step, func(fault *recovery.Fault) {
-			if fault != nil {
-				p.report(recovery.Report{Kind: recovery.TearDownFailed, PartID: p.id, Fault: fault})
-			}
-		})
+		if fault := p.try(step); fault != nil {
+			p.tearDownFailed(fault)
+		}
 	}
 	exited = false
 	p.report(recovery.Report{Kind: recovery.PartEnded, PartID: p.id})
+}
+
+func (p *Part) tearDownFailed(fault *recovery.Fault) {
+	p.report(recovery.Report{Kind: recovery.TearDownFailed, PartID: p.id, Fault: fault})
 }
 
 func (p *Part) popDeferred() (step func() error, ok bool) {
