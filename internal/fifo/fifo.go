@@ -14,14 +14,29 @@ func (r *Ring[T]) Len() int { return r.n }
 func (r *Ring[T]) At(i int) *T { return &r.items[(r.head+i)&(len(r.items)-1)] }
 
 // Push adds an item at the back.
-func (r *Ring[T]) Push(item T) {
+func (r *Ring[T]) Push(item T) { *r.Extend() = item }
+
+// Extend adds a zero item at the back, and returns it as At does.
+func (r *Ring[T]) Extend() *T {
 	if r.n == len(r.items) {
-		grown := make([]T, max(2, 2*r.n))
-		copy(grown[copy(grown, r.items[r.head:]):], r.items[:r.head])
-		r.items, r.head = grown, 0
+		r.grow()
 	}
-	*r.At(r.n) = item
 	r.n++
+	return r.At(r.n - 1)
+}
+
+func (r *Ring[T]) grow() {
+	grown := make([]T, max(2, 2*r.n))
+	copy(grown[copy(grown, r.items[r.head:]):], r.items[:r.head])
+	r.items, r.head = grown, 0
+}
+
+// PopBack removes the newest item, which must exist.
+func (r *Ring[T]) PopBack() T {
+	var item T
+	r.n--
+	item, *r.At(r.n) = *r.At(r.n), item
+	return item
 }
 
 // Pop removes the oldest item, which must exist.

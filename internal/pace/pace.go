@@ -1,0 +1,129 @@
+// Package pace keeps the queues along a connection short. It has no lock and no clock.
+//
+// Whatever has been written waits in the order of its writing: in the socket, in
+// TLS, in proxies and in routers. A frame can only go first while it is still
+// ours, so bulk data is written no faster than the link takes it.
+package pace
+
+import (
+	"time"
+
+	"github.com/headrace/headrace/internal/fifo"
+)
+
+const (
+	firstWindow = 256 << 10
+	leastWindow = 8 << 10
+	// The queue is kept near leastTarget, and up to twice that on a long link.
+	leastTarget = 10 * time.Millisecond
+	// A busy link is asked at least this often, once it has carried leastWindow.
+	pingInterval = 5 * time.Millisecond
+	mostPings    = 64
+)
+
+// A Pacer limits the bytes that are written and not known to have arrived. It
+// learns from pings, which the peer answers with a Pong. Times are those of each
+// end's own clock. Invariants:
+//   - The window is at least leastWindow, and the last piece that was sent does not count against it.
+//   - While the window is shut, a ping is due or on its way.
+//   - The window grows only while the queue towards the peer is shorter than the target.
+type Pacer struct {
+	sent, arrived int64
+	window        int64
+	lastPiece     int64
+
+	pings    fifo.Ring[ping]
+	nextPing uint32
+	pinged   ping // the last one
+
+	measured  bool
+	roundTrip time.Duration // the least
+	oneWay    time.Duration // the least, with the difference of the clocks
+}
+
+type ping struct {
+	id             uint32
+	at             time.Duration
+	sent, inFlight int64
+}
+
+// A Pong is a peer's answer to the last ping that it has had.
+type Pong struct {
+	Ping uint32
+	// Received is all that has reached the peer.
+	Received int64
+	// ArrivedAt is when the ping did, and Held how long the answer took to leave.
+	ArrivedAt, Held time.Duration
+}
+
+// New returns a pacer that wants a first ping.
+func New() Pacer { return Pacer{window: firstWindow} }
+
+// Room returns how many more bytes of bulk data may be written.
+func (p *Pacer) Room() int64 { return p.window + p.lastPiece - (p.sent - p.arrived) }
+
+// Batch returns the most to write at a time.
+func (p *Pacer) Batch() int64 { return p.window / 4 }
+
+// RoundTrip returns that of the idle link, or 0 before it is known.
+func (p *Pacer) RoundTrip() time.Duration { return p.roundTrip }
+
+// Arrived returns the bytes that the peer has confirmed.
+func (p *Pacer) Arrived() int64 { return p.arrived }
+
+// Send counts bytes that are about to be written. The last piece of data among them may be 0.
+func (p *Pacer) Send(bytes, lastPiece int64) {
+	if p.sent += bytes; lastPiece > 0 {
+		p.lastPiece = lastPiece
+	}
+}
+
+// Ping reports whether a ping should follow what has been sent, and gives its number.
+func (p *Pacer) Ping(now time.Duration) (id uint32, due bool) {
+	unasked := p.sent - p.pinged.sent
+	due = p.nextPing == 0 && !p.measured || unasked >= p.Batch() || unasked >= leastWindow && now-p.pinged.at >= pingInterval
+	if due = due && p.pings.Len() < mostPings || p.Room() <= 0 && p.pings.Len() == 0; !due {
+		return 0, false
+	}
+	p.nextPing++
+	p.pinged = ping{p.nextPing, now, p.sent, p.sent - p.arrived}
+	p.pings.Push(p.pinged)
+	return p.nextPing, true
+}
+
+// Pong takes an answer, and reports false if it confirms what was not sent.
+func (p *Pacer) Pong(pong Pong, now time.Duration) bool {
+	if pong.Received < p.arrived || pong.Received > p.sent {
+		return false
+	}
+	p.arrived = pong.Received
+	for p.pings.Len() > 0 && int32(pong.Ping-p.pings.At(0).id) >= 0 {
+		if asked := p.pings.Pop(); asked.id == pong.Ping {
+			elapsed := now - asked.at
+			p.follow(asked, elapsed, min(max(elapsed-pong.Held, 0), elapsed), pong.ArrivedAt-asked.at)
+		}
+	}
+	return true
+}
+
+func (p *Pacer) follow(asked ping, elapsed, roundTrip, oneWay time.Duration) {
+	// Behind next to nothing a ping meets no queue of ours, so the path itself has changed.
+	if !p.measured || p.window == leastWindow && asked.inFlight <= 2*leastWindow {
+		p.measured, p.roundTrip, p.oneWay = true, roundTrip, oneWay
+	}
+	p.roundTrip = min(p.roundTrip, roundTrip)
+	// The queue towards the peer is a part of all that has been added. Holding to that corrects a drift of the clocks.
+	p.oneWay = min(max(p.oneWay, oneWay-(roundTrip-p.roundTrip)), oneWay)
+
+	queue, target := oneWay-p.oneWay, leastTarget+min(p.roundTrip/8, leastTarget)
+	if queue < target/2 {
+		p.window = max(p.window, 2*asked.inFlight)
+		return
+	}
+	fitting := int64(float64(asked.inFlight) * float64(elapsed-queue+target) / float64(elapsed))
+	if queue <= target {
+		p.window = max(p.window, fitting)
+	} else {
+		p.window = max(min(p.window, fitting), p.window/2, leastWindow)
+	}
+}
