@@ -15,16 +15,19 @@ const (
 	networkPrefix = "taskmanager.network.memory."
 	memoryPrefix  = "taskmanager.memory."
 
-	keyStrategy     = restartPrefix + "type"
-	keyInitial      = restartPrefix + "exponential-delay.initial-backoff"
-	keyMaxBackoff   = restartPrefix + "exponential-delay.max-backoff"
-	keyCheckpoints  = "execution.checkpointing.interval"
-	keyFlushTimeout = "execution.buffer-timeout.interval"
-	keySegment      = memoryPrefix + "segment-size"
-	keyMinSegment   = memoryPrefix + "min-segment-size"
-	keyStartSegment = memoryPrefix + "starting-segment-size"
-	keyFloating     = networkPrefix + "floating-buffers-per-gate"
-	keyRequiredMax  = networkPrefix + "read-buffer.required-per-gate.max"
+	keyStrategy      = restartPrefix + "type"
+	keyInitial       = restartPrefix + "exponential-delay.initial-backoff"
+	keyMaxBackoff    = restartPrefix + "exponential-delay.max-backoff"
+	keyCheckpoints   = "execution.checkpointing.interval"
+	keyFlushTimeout  = "execution.buffer-timeout.interval"
+	keySegment       = memoryPrefix + "segment-size"
+	keyMinSegment    = memoryPrefix + "min-segment-size"
+	keyStartSegment  = memoryPrefix + "starting-segment-size"
+	keyFloating      = networkPrefix + "floating-buffers-per-gate"
+	keyPerChannel    = networkPrefix + "buffers-per-channel"
+	keyMaxPerChannel = networkPrefix + "max-buffers-per-channel"
+	keyGrow          = networkPrefix + "grow-buffers"
+	keyRequiredMax   = networkPrefix + "read-buffer.required-per-gate.max"
 
 	keyProcess          = memoryPrefix + "process.size"
 	keyTotal            = memoryPrefix + "flink.size"
@@ -172,10 +175,11 @@ func (v *values) bufferOptions() []option {
 			key: networkPrefix + "buffers-request-timeout", value: orNever(&v.pool.RequestTimeout, parseDuration, pool.NoTimeout), field: "pool.Config.RequestTimeout",
 			deprecated: []string{networkPrefix + "exclusive-buffers-request-timeout-ms"},
 		},
-		{key: networkPrefix + "buffers-per-channel", value: integer(&x.Buffers.PerChannel), field: "pool.Sizing.PerChannel"},
+		{key: keyPerChannel, value: integer(&x.Buffers.PerChannel), field: "pool.Sizing.PerChannel"},
 		{key: keyFloating, value: integer(&x.Buffers.Floating), field: "pool.Sizing.Floating"},
 		{key: keyRequiredMax, value: integer(&x.Buffers.RequiredMax), field: "pool.Sizing.RequiredMax"},
-		{key: networkPrefix + "max-buffers-per-channel", value: integer(&x.MaxBuffersPerChannel), field: "exchange.Config.MaxBuffersPerChannel"},
+		{key: keyMaxPerChannel, value: integer(&x.MaxBuffersPerChannel), field: "exchange.Config.MaxBuffersPerChannel"},
+		{key: keyGrow, value: boolean(&x.GrowBuffers)},
 		{key: networkPrefix + "max-overdraft-buffers-per-gate", value: integer(&x.Overdraft), field: "exchange.Config.Overdraft"},
 	}
 }

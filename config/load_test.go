@@ -94,7 +94,7 @@ N.buffer-debloat: {enabled: true, target: 15999 micros, period: 16999 micros, sa
 	p.Memory, p.SegmentSize, p.RequestTimeout = 256<<20, 8<<10, 9500*time.Microsecond
 	x := exchange.DefaultConfig()
 	x.Buffers = pool.Sizing{PerChannel: 0, Floating: 11, RequiredMax: 12}
-	x.MaxBuffersPerChannel, x.Overdraft, x.FlushTimeout = 13, 14, 8*ms
+	x.MaxBuffersPerChannel, x.Overdraft, x.FlushTimeout, x.GrowBuffers = 13, 14, 8*ms, false
 	x.Debloat = debloat.Config{
 		Enabled: true, Policy: debloat.Adaptive{}, Target: 15 * ms, Period: 16 * ms,
 		Samples: 17, ThresholdPercent: 18, MinBufferSize: 100, StartingBufferSize: 200,
@@ -133,6 +133,13 @@ func TestJobGoesOverCluster(t *testing.T) {
 
 	assert.Contains(t, refusal(t, yamlFile("M.segment-size: big"), yamlFile("M.segment-size: 4kb")), `got "big"`)
 	assert.Equal(t, 4096, load(t, yamlFile("M.segment-size: 5"), yamlFile("M.segment-size: 4kb")).Pool.SegmentSize)
+}
+
+func TestBufferCountsTurnGrowthOff(t *testing.T) {
+	for _, count := range []string{"N.buffers-per-channel: 2", "N.floating-buffers-per-gate: 8", "N.max-buffers-per-channel: 10"} {
+		require.False(t, load(t, yamlFile(count)).Exchange.GrowBuffers, count)
+		require.True(t, load(t, yamlFile(count+"\nN.grow-buffers: true")).Exchange.GrowBuffers, count)
+	}
 }
 
 func TestBatchMode(t *testing.T) {

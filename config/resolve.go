@@ -36,6 +36,9 @@ func (l *loader) resolve() Settings {
 		l.exchange.FlushTimeout = exchange.NeverFlush
 		l.ignore(keyFlushTimeout)
 	}
+	if !l.isGiven(keyGrow) && slices.ContainsFunc([]string{keyPerChannel, keyFloating, keyMaxPerChannel}, l.isGiven) {
+		l.exchange.GrowBuffers = false // whoever counted the buffers means that count
+	}
 	s.Restart = l.resolveStrategy(s.CheckpointInterval > 0)
 
 	l.resolvePool()

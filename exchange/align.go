@@ -1,270 +1,232 @@
 package exchange
 
 import (
+	"cmp"
 	"fmt"
-	"slices"
+	"io"
 	"time"
 
+	"github.com/headrace/headrace/internal/align"
 	"github.com/headrace/headrace/internal/channel"
+	"github.com/headrace/headrace/internal/fifo"
+	"github.com/headrace/headrace/internal/signal"
 	"github.com/headrace/headrace/internal/stopwatch"
 )
 
-// maxPending bounds the counted checkpoints that a gate follows at once.
-const maxPending = 1024
+// gateBarriers carries out what a gate's aligner decides.
+type gateBarriers struct {
+	align.Aligner
+	maxSize  int64
+	notices  fifo.Ring[notice] // handler calls that come before the next record
+	deadline time.Time         // that the timer is set for
+	tooLarge bool              // the snapshot has passed maxSize, and the aligner has yet to hear
+	elapsed  stopwatch.Stopwatch
 
-// aligner is a gate's knowledge of checkpoints. All of this file runs under
-// Gate.mu, between two turns.
-type aligner struct {
-	// pending is in order of ID. Only counted checkpoints can be several.
-	pending []*checkpoint
-	newest  uint64         // the highest ID seen in any marker
-	told    uint64         // the highest ID given to a handler
-	notices []func() error // handler calls that come before the next record
-	elapsed stopwatch.Stopwatch
+	// These change under Gate.mu.
+	snapshot *Snapshot        // while it fills
+	account  *channel.Account // of the last snapshot
+	timer    *time.Timer
+	triggers fifo.Ring[align.Marker]
 }
 
-// A checkpoint has reached the gate on some channels.
-type checkpoint struct {
+// A notice is for the Barrier handler, or without a snapshot for the Aborted one.
+type notice struct {
 	Barrier
-	missing  int       // open channels that have not delivered it
-	snapshot *Snapshot // set once it is unaligned, and then it has been reported
-	size     int64
-	deadline *time.Timer
+	snapshot *Snapshot
 }
 
-func (a *aligner) nextNotice() func() error {
-	notice := a.notices[0]
-	a.notices = slices.Delete(a.notices, 0, 1)
-	return notice
+// Trigger starts a checkpoint at this gate, for a task whose writers have all
+// finished and so send no more barriers. Any goroutine may call it. The Barrier
+// handler then runs as if the barrier had come: for an aligned one after the last
+// record, and for an unaligned one before the next. After the end of the streams
+// it runs in the next Await or read. A checkpoint that the gate knows is ignored.
+func (g *Gate) Trigger(b Barrier) error {
+	if err := b.validate(0); err != nil {
+		return err
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.failure != nil || g.err != nil && g.err != io.EOF { //nolint:errorlint // a failure may wrap anything
+		return cmp.Or(g.failure, g.err)
+	}
+	if triggers := &g.barriers.triggers; triggers.Len() == align.MaxPending {
+		triggers.Pop()
+	}
+	g.barriers.triggers.Push(b.marker())
+	g.alarm()
+	return nil
 }
 
-func (a *aligner) find(id uint64) *checkpoint {
-	if i := slices.IndexFunc(a.pending, func(c *checkpoint) bool { return c.ID == id }); i >= 0 {
-		return a.pending[i]
+func (b *gateBarriers) nextTrigger() (_ align.Marker, ok bool) {
+	if b.triggers.Len() == 0 {
+		return align.Marker{}, false
+	}
+	return b.triggers.Pop(), true
+}
+
+func (b *gateBarriers) close(cause error) {
+	if b.snapshot != nil {
+		b.snapshot.finish(cause)
+	}
+	if b.timer != nil {
+		b.timer.Stop()
+	}
+	b.account.Close()
+	b.elapsed.Close()
+}
+
+func (g *Gate) notify(n notice) error {
+	switch {
+	case n.snapshot != nil && g.handlers.Barrier != nil:
+		return signal.NotEOF(g.handlers.Barrier(n.Barrier, n.snapshot))
+	case n.snapshot == nil && g.handlers.Aborted != nil:
+		return signal.NotEOF(g.handlers.Aborted(n.ID))
 	}
 	return nil
 }
 
-// remove ends a checkpoint, for the given reason if it is not complete.
-func (a *aligner) remove(c *checkpoint, cause error) {
-	if c.deadline != nil {
-		c.deadline.Stop()
+func (g *Gate) onMarker(in *input, item *channel.Item) {
+	var overtaken []byte
+	if item.Overtaking != nil {
+		overtaken = item.Overtaking.Bytes
+		item.Overtaking.SaveAtReader()
 	}
-	if c.snapshot != nil {
-		c.snapshot.finish(cause)
-	}
-	a.pending = slices.DeleteFunc(a.pending, func(p *checkpoint) bool { return p == c })
-	if len(a.pending) == 0 {
-		a.elapsed.Stop()
-	}
-}
-
-func (a *aligner) close(cause error) {
-	for len(a.pending) > 0 {
-		a.remove(a.pending[0], cause)
-	}
-}
-
-func (g *Gate) onMarker(in *input, marker *channel.Marker, overtaking *channel.Overtaking) {
-	if overtaking != nil {
-		overtaking.SaveAtReader()
-	}
-	switch {
-	case marker.Kind == channel.Cancel:
-		g.onCancel(in, marker.ID)
-	case marker.ID > in.lastBarrier:
-		g.onBarrier(in, Barrier{marker.ID, Mode(marker.Kind), marker.Deadline}, overtaking)
-	}
-	if !in.held {
-		in.queue.Resume()
-	}
-}
-
-func (g *Gate) onCancel(in *input, id uint64) {
-	g.abortSkipped(in, id)
-	if c := g.aligner.find(id); c != nil {
-		g.abort(c, ErrAborted)
-	} else {
-		g.passOver(id)
-	}
-}
-
-// passOver deals with a checkpoint that will not begin here. Gates downstream may
-// be holding channels back for it, until they hear of it or of a later one.
-func (g *Gate) passOver(id uint64) {
-	g.aligner.newest = max(g.aligner.newest, id)
-	if id > g.aligner.told {
-		g.noticeAborted(id)
-	}
-}
-
-// abortSkipped aborts the checkpoints before id that in has not delivered, and now never will.
-func (g *Gate) abortSkipped(in *input, id uint64) {
-	g.abortWhere(func(c *checkpoint) bool { return in.lastBarrier < c.ID && c.ID < id })
-}
-
-func (g *Gate) abortWhere(doomed func(*checkpoint) bool) {
-	for i := 0; i < len(g.aligner.pending); {
-		if c := g.aligner.pending[i]; doomed(c) {
-			g.abort(c, ErrAborted)
-		} else {
-			i++
-		}
-	}
-}
-
-func (g *Gate) onBarrier(in *input, b Barrier, overtaking *channel.Overtaking) {
-	g.abortSkipped(in, b.ID)
-	c := g.aligner.find(b.ID)
-	if c == nil && b.ID > g.aligner.newest {
-		c = g.begin(b)
-	} else if c == nil {
-		g.passOver(b.ID)
-	}
-	if c != nil && overtaking != nil {
-		if c.snapshot == nil {
-			g.turnUnaligned(c)
-			defer g.tapFinished()
-		}
-		if in.taps {
-			g.tap(in, overtaking.Bytes)
-		}
-		c = g.aligner.find(b.ID) // the snapshot may have grown too large
-	}
-	in.lastBarrier = b.ID
-	if c != nil {
-		in.held = c.Mode == Aligned
-		g.delivered(in, c)
-	}
-}
-
-func (g *Gate) begin(b Barrier) *checkpoint {
-	a := &g.aligner
-	g.abortWhere(func(c *checkpoint) bool {
-		return b.Mode != Counted || c.Mode != Counted || len(a.pending) == maxPending
-	})
-	c := &checkpoint{Barrier: b, missing: g.open}
-	if b.Mode == Aligned && !b.Deadline.IsZero() {
-		c.deadline = time.AfterFunc(time.Until(b.Deadline), g.alarm)
-	}
-	a.newest, a.pending = b.ID, append(a.pending, c)
-	a.elapsed.Start()
-	return c
+	g.apply(g.barriers.Marker(in.index, *item.Marker, item.Overtaking != nil), overtaken)
 }
 
 func (g *Gate) checkDeadline() {
-	if pending := g.aligner.pending; len(pending) == 1 {
-		if c := pending[0]; c.deadline != nil && c.snapshot == nil && !time.Now().Before(c.Deadline) {
-			g.turnUnaligned(c)
-			g.tapFinished()
-		}
+	if !g.barriers.deadline.IsZero() {
+		g.apply(g.barriers.Expire(time.Now()), nil)
 	}
 }
 
-// turnUnaligned reports c now. What the task has not yet read of each channel
-// before its barrier goes into the snapshot: what the gate has in hand, what it
-// takes from now on, and what the barrier overtakes.
-func (g *Gate) turnUnaligned(c *checkpoint) {
-	g.abortWhere(func(other *checkpoint) bool { return other != c })
-	c.Mode, c.snapshot = Unaligned, newSnapshot(gateSide, c.ID, len(g.inputs))
-	g.noticeBarrier(c.Barrier, c.snapshot)
-	g.resumeAll()
-	for i := range g.inputs {
-		in := &g.inputs[i]
-		in.taps = !in.ended && in.lastBarrier < c.ID && g.handlers.Barrier != nil
-	}
-	for i := range g.inputs {
-		if in := &g.inputs[i]; in.taps {
-			var inHand []byte
-			if in.partial != nil {
-				inHand = channel.AppendFrame(nil, *in.partial, in.partialFlags)
-			}
-			g.tap(in, append(inHand, in.piece.Data...))
-		}
-	}
-}
-
-// tapFinished follows turnUnaligned, once the barrier that caused it has been
-// counted: until then its channel would pass for one that ended without it.
-func (g *Gate) tapFinished() {
-	for i := range g.inputs {
-		g.tapIfFinished(&g.inputs[i])
-	}
-}
-
-// tapIfFinished copies the rest of a stream that has ended short of the barrier,
-// so that the snapshot need not wait for it to be read.
-func (g *Gate) tapIfFinished(in *input) {
-	if !in.taps || g.err != nil {
-		return
-	}
-	c := g.aligner.pending[0]
-	if rest, ok := in.queue.RestBefore(c.ID); ok {
-		if g.tap(in, rest); in.taps {
-			in.lastBarrier = c.ID
-			g.delivered(in, c)
-		}
-	}
-}
-
-func (g *Gate) tap(in *input, data []byte) {
-	c := g.aligner.pending[0]
-	if c.size += int64(len(data)); c.size > g.config.MaxSnapshotSize {
-		g.abort(c, fmt.Errorf("%w: its snapshot passed Config.MaxSnapshotSize, %d bytes", ErrAborted, g.config.MaxSnapshotSize))
-		return
-	}
-	c.snapshot.add(in.index, data)
-}
-
-// onEnd counts a channel that has finished as aligned.
-func (g *Gate) onEnd(in *input) {
-	for _, c := range slices.Clone(g.aligner.pending) {
-		if in.lastBarrier < c.ID {
-			g.delivered(in, c)
-		}
-	}
-}
-
-func (g *Gate) delivered(in *input, c *checkpoint) {
-	in.taps = false
-	if c.missing--; c.missing > 0 {
-		return
-	}
-	if c.snapshot == nil {
-		c.snapshot = newSnapshot(gateSide, c.ID, len(g.inputs))
-		g.noticeBarrier(c.Barrier, c.snapshot)
-	}
-	g.aligner.remove(c, nil)
-	g.resumeAll()
-}
-
-func (g *Gate) abort(c *checkpoint, cause error) {
-	g.aligner.remove(c, cause)
-	g.noticeAborted(c.ID)
-	g.resumeAll()
-}
-
-func (g *Gate) resumeAll() {
-	for i := range g.inputs {
-		in := &g.inputs[i]
-		in.taps = false
-		if in.held {
-			in.held = false
+func (g *Gate) apply(actions []align.Action, overtaken []byte) {
+	b := &g.barriers
+	var copying bool
+	var reported uint64
+	for _, action := range actions {
+		in := &g.inputs[action.Channel]
+		switch action.Step {
+		case align.Report:
+			reported = action.ID
+			g.beginSnapshot(action.Marker)
+		case align.Complete:
+			g.endSnapshot(action.ID, nil)
+		case align.Abort:
+			g.endSnapshot(action.ID, ErrAborted)
+			b.notices.Push(notice{Barrier: Barrier{ID: action.ID}})
+		case align.CopyUnread:
+			copying = true
+			g.copy(in, in.begunRecord())
+			g.copy(in, g.unread(in))
+		case align.CopyOvertaken:
+			reported = action.ID
+			g.copy(in, overtaken)
+		case align.Resume:
 			in.queue.Resume()
 		}
 	}
-}
-
-func (g *Gate) noticeBarrier(b Barrier, snapshot *Snapshot) {
-	g.aligner.told = max(g.aligner.told, b.ID)
-	if handler := g.handlers.Barrier; handler != nil {
-		g.aligner.notices = append(g.aligner.notices, func() error { return handler(b, snapshot) })
+	g.followAligner()
+	g.giveUpIfTooLarge(reported)
+	for i := 0; copying && i < len(g.inputs); i++ {
+		if in := &g.inputs[i]; b.Copied(i) && g.handlers.Barrier != nil {
+			in.queue.Upstream().Hurry(b.maxSize)
+			g.copyIfFinished(in)
+		}
 	}
 }
 
-func (g *Gate) noticeAborted(id uint64) {
-	g.aligner.told = max(g.aligner.told, id)
-	if handler := g.handlers.Aborted; handler != nil {
-		g.aligner.notices = append(g.aligner.notices, func() error { return handler(id) })
+// followAligner keeps the stopwatch and the timer in step.
+func (g *Gate) followAligner() {
+	b := &g.barriers
+	if b.Pending() {
+		b.elapsed.Start()
+	} else {
+		b.elapsed.Stop()
+	}
+	deadline := b.Deadline()
+	if deadline.Equal(b.deadline) {
+		return
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if b.deadline = deadline; b.timer != nil {
+		b.timer.Stop()
+	}
+	if !deadline.IsZero() && g.err == nil {
+		b.timer = time.AfterFunc(time.Until(deadline), g.alarm)
+	}
+}
+
+func (g *Gate) beginSnapshot(m align.Marker) {
+	b, snapshot := &g.barriers, newSnapshot(gateSide, m.ID, len(g.inputs))
+	b.notices.Push(notice{Barrier{m.ID, Mode(m.Kind), m.Deadline}, snapshot})
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if b.snapshot = snapshot; g.err != nil && g.err != io.EOF { //nolint:errorlint // a failure may wrap anything
+		snapshot.finish(&PeerError{Side: "reader", Cause: g.err})
+	} else if m.Kind == align.Unaligned && g.err == nil {
+		b.account = snapshot.chargeInPlaceOf(b.account, g.account.Budget)
+	}
+}
+
+func (g *Gate) endSnapshot(id uint64, err error) {
+	b := &g.barriers
+	if b.snapshot == nil || b.snapshot.id != id {
+		return
+	}
+	b.snapshot.finish(err)
+	hurried := g.credits != nil && b.snapshot.account != nil
+	g.mu.Lock()
+	b.snapshot = nil
+	g.mu.Unlock()
+	if hurried {
+		for i := range g.inputs {
+			g.inputs[i].queue.Upstream().Hurry(0)
+		}
+	}
+}
+
+// copy adds fragments to the snapshot. Without a handler, nobody would get it.
+func (g *Gate) copy(in *input, fragments []byte) {
+	b := &g.barriers
+	switch {
+	case g.handlers.Barrier == nil || b.tooLarge:
+	case b.snapshot.Size()+int64(len(fragments)) > b.maxSize:
+		b.tooLarge = true
+		b.snapshot.finish(fmt.Errorf("%w: its snapshot passed Config.MaxSnapshotSize, %d bytes", ErrAborted, b.maxSize))
+	default:
+		b.snapshot.add(in.index, fragments)
+	}
+}
+
+func (g *Gate) giveUpIfTooLarge(id uint64) {
+	if b := &g.barriers; b.tooLarge {
+		b.tooLarge = false
+		g.apply(b.GiveUp(id), nil)
+	}
+}
+
+// copyPiece follows the taking of a piece.
+func (g *Gate) copyPiece(in *input) {
+	if b := &g.barriers; b.Copied(in.index) {
+		g.copy(in, g.unread(in))
+		g.giveUpIfTooLarge(b.snapshot.id)
+	}
+}
+
+// copyIfFinished copies the rest of a stream that has ended short of the barrier,
+// so that the snapshot need not wait for it to be read.
+func (g *Gate) copyIfFinished(in *input) {
+	b := &g.barriers
+	if !b.Copied(in.index) {
+		return
+	}
+	if rest, ok := in.queue.RestBefore(b.snapshot.id); ok {
+		if g.copy(in, rest); b.tooLarge {
+			g.giveUpIfTooLarge(b.snapshot.id)
+		} else {
+			g.apply(b.CopiedToEnd(in.index), nil)
+		}
 	}
 }

@@ -59,7 +59,7 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 			for _, tr := range []xt.Transport{xt.Local, xt.TCP} {
 				t.Run(fmt.Sprint(name, "/", timeout, "/", tr.Name), func(t *testing.T) {
 					ctx, setup := xt.Context(t), xt.NewSetup(1, 1)
-					setup.SegmentSize, setup.FlushTimeout = 1024, timeout
+					setup.SegmentSize, setup.FlushTimeout, setup.GrowBuffers = 1024, timeout, false
 					w, g := tr.One(t, setup)
 					write := writes(ctx, w)
 					decoder := exchange.NewDecoder(g, func(data []byte) (int, error) { return len(data), nil })

@@ -1,10 +1,13 @@
 package exchange
 
 import (
-	"errors"
+	"context"
+	"sync"
+	"sync/atomic"
 
 	"github.com/headrace/headrace/internal/channel"
 	"github.com/headrace/headrace/internal/signal"
+	"github.com/headrace/headrace/internal/stopwatch"
 	"github.com/headrace/headrace/pool"
 )
 
@@ -13,124 +16,127 @@ import (
 //
 // After a true answer the task may finish the input record at hand: Write draws
 // on overdraft, and waits only when that is used up.
-func (w *Writer) IsAvailable() bool { return w.available || w.checkAvailable() }
+func (w *Writer) IsAvailable() bool { return w.room.available || w.room.check() }
 
-func (w *Writer) checkAvailable() bool {
-	w.available = w.isAvailable()
-	w.mayOverdraw = w.mayOverdraw || w.available
-	return w.available
-}
-
-// Available returns a channel that is ready when IsAvailable is true, and gives
-// the same leave to overdraw. Call it again for each wait.
+// Available returns a channel that is ready when IsAvailable is true. Receiving
+// from it gives the same leave to overdraw. Call it again for each wait.
 func (w *Writer) Available() <-chan struct{} {
 	if w.IsAvailable() {
 		return signal.Now
 	}
-	w.mu.Lock()
-	w.sealIfStarved()
-	w.mu.Unlock()
-	w.mayOverdraw = true
-	signal.Poll(w.ready)
-	w.soft.Start()
-	w.awaited.Store(true)
-	w.changed()
-	return w.ready
+	w.enter()
+	defer w.leave()
+	w.publishBursts()
+	if w.shutErr() == nil && w.isStarved() {
+		w.sealAll(nil)
+	}
+	return w.room.subscribe()
+}
+
+// backPressure knows whether a writer has room, and lets its owner wait for it.
+type backPressure struct {
+	// These belong to the owner's goroutine.
+	available bool // IsAvailable said so, and nothing has been taken since
+	leave     bool // the task is finishing the record at hand, and may overdraw
+	invited   bool // it has leave once it has received from ready
+
+	producer    *channel.Producer
+	pool        *pool.Local
+	err         *atomic.Pointer[error]
+	wake, ready chan struct{} // for a blocked write, and for Available
+	soft, hard  stopwatch.Stopwatch
+	// refused is the segments of a large record that TryWrite could not place, and
+	// open is how many were being filled then.
+	refused, open atomic.Int32
+
+	mu      sync.Mutex  // makes one step of clearing awaited and filling ready
+	awaited atomic.Bool // somebody waits on ready
+}
+
+func (b *backPressure) init(producer *channel.Producer, err *atomic.Pointer[error]) {
+	b.producer, b.err, b.wake, b.ready = producer, err, make(chan struct{}, 1), make(chan struct{}, 1)
+}
+
+func (b *backPressure) check() bool {
+	b.available = b.isAvailable()
+	b.leave, b.invited = b.available, false
+	return b.available
 }
 
 // isAvailable takes no lock of the writer or its queues: any goroutine may call it.
-func (w *Writer) isAvailable() bool {
-	if w.producer.Failed.Load() > 0 || w.shut.Load() {
+func (b *backPressure) isAvailable() bool {
+	if b.producer.Failed.Load() > 0 || b.err.Load() != nil || isClosed(b.pool) {
 		return true
 	}
-	if w.producer.Throttled.Load() > 0 || !w.pool.IsAvailable() {
+	if b.producer.Throttled.Load() > 0 {
 		return false
 	}
-	refusedAt := int(w.refusedAt.Load())
-	return refusedAt == 0 || w.pool.Stats().InUse < refusedAt
+	if refused := int(b.refused.Load()); refused > 0 {
+		return b.pool.IsAvailable() && b.pool.IsAvailableN(refused) || b.isDrained(int(b.open.Load()))
+	}
+	return b.pool.IsAvailable()
+}
+
+func isClosed(p *pool.Local) bool { return p.Size() == 0 }
+
+// isDrained reports whether readers have nothing to give back but the open segments.
+func (b *backPressure) isDrained(open int) bool {
+	return b.producer.Larges.Load() == 0 && b.pool.Stats().InUse <= open
+}
+
+func (b *backPressure) subscribe() <-chan struct{} {
+	b.mu.Lock()
+	signal.Poll(b.ready)
+	b.soft.Start()
+	b.invited = true
+	b.awaited.Store(true)
+	b.mu.Unlock()
+	b.announce()
+	return b.ready
 }
 
 // changed is called, on any goroutine, when a buffer or a window may have come free.
-func (w *Writer) changed() {
-	signal.Nudge(w.wake)
-	if w.awaited.Load() && w.isAvailable() && w.awaited.Swap(false) {
-		w.soft.Stop()
-		signal.Nudge(w.ready)
+func (b *backPressure) changed() {
+	signal.Nudge(b.wake)
+	b.announce()
+}
+
+func (b *backPressure) announce() {
+	if !b.awaited.Load() || !b.isAvailable() {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.awaited.Swap(false) {
+		b.soft.Stop()
+		signal.Nudge(b.ready)
 	}
 }
 
-// The rest of this file runs under Writer.mu.
-
-// makeRoom leaves c with an open segment that has room for a frame.
-func (w *Writer) makeRoom(r request, c *cursor, need int) (channel.Allowance, error) {
-	fits := need <= len(c.data)-c.pos
-	allowance, err := w.admit(r, c, need, fits)
-	if err != nil {
-		return allowance, err
+func (b *backPressure) hasLeave() bool {
+	if b.invited {
+		b.mu.Lock()
+		b.leave, b.invited = !b.awaited.Load() && len(b.ready) == 0, false
+		b.mu.Unlock()
 	}
-	if c.isOpen() && fits {
-		// Flink's rule hands a segment over at the debloated size. The size bends
-		// rather than block a task in the middle of its record.
-		full := allowance.Window == channel.NoWindow && c.pos > 0 && c.pos+need > allowance.BufferSize
-		if !full || r.wait && w.mayOverdraw && !w.pool.IsAvailableFor(c.account) {
-			return allowance, nil
-		}
-	}
-	return allowance, w.nextSegment(r, c, false)
+	return b.leave
 }
 
-// nextSegment seals c's segment and opens another. Overdraft serves only a
-// record that has begun, or a task that was told that the writer is available.
-func (w *Writer) nextSegment(r request, c *cursor, begun bool) error {
-	for {
-		if begun || r.wait && w.mayOverdraw || w.pool.IsAvailableFor(c.account) {
-			b, err := w.pool.TryGetFor(c.account)
-			if err == nil {
-				w.open(c, b)
-				return nil
-			}
-			if !errors.Is(err, pool.ErrExhausted) {
-				return err
-			}
-		}
-		w.seal(c)
-		if err := w.block(r); err != nil {
-			return err
-		}
+// take begins a write that may use up the room.
+func (b *backPressure) take() {
+	b.available = false
+	if b.refused.Load() != 0 {
+		b.refused.Store(0)
 	}
 }
 
-// block waits, without mu, for something to change.
-func (w *Writer) block(r request) error {
-	if w.producer.Failed.Load() > 0 {
-		return w.failure() // the job is lost, so there is nothing to wait for
+// wait blocks a write until something has changed.
+func (b *backPressure) wait(ctx context.Context) error {
+	b.leave, b.invited = false, false
+	if signal.Poll(b.wake) {
+		return nil
 	}
-	w.sealIfStarved()
-	if !r.wait {
-		return ErrWouldBlock
-	}
-	w.mayOverdraw = false
-	if !signal.Poll(w.wake) {
-		w.mu.Unlock()
-		w.hard.Start()
-		err := signal.Wait(r.ctx, w.wake)
-		w.hard.Stop()
-		w.mu.Lock()
-		if err != nil {
-			return err
-		}
-	}
-	if w.err == nil && w.producer.Failed.Load() > 0 {
-		return w.failure()
-	}
-	return w.err
-}
-
-// sealIfStarved lets a writer that is still owed required buffers get by on
-// fewer, as its readers return them.
-func (w *Writer) sealIfStarved() {
-	uncapped := w.all.account + 1
-	if w.err == nil && w.pool.Held() < w.share.Required && !w.pool.IsAvailableFor(uncapped) {
-		w.sealAll()
-	}
+	b.hard.Start()
+	defer b.hard.Stop()
+	return signal.Wait(ctx, b.wake)
 }

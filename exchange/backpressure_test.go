@@ -233,11 +233,11 @@ func TestTryWriteRefusesWhatItCanNeverHold(t *testing.T) {
 			ctx, setup := xt.Context(t), xt.NewSetup(1, 1)
 			setup.Segments = segments
 			w, g := tr.One(t, setup)
-			err := w.TryWrite(0, make([]byte, most*segmentFiller+1))
+			err := w.TryWrite(0, make([]byte, most*setup.SegmentSize+1))
 			require.ErrorIs(t, err, exchange.ErrRecordTooLarge)
 			require.ErrorContains(t, err, "use Write")
 
-			stream := xt.Stream{Size: most * segmentFiller}
+			stream := xt.Stream{Size: most * setup.SegmentSize}
 			require.NoError(t, stream.TryWrite(w, 0))
 			stream.Expect(ctx, t, g, 1)
 		})

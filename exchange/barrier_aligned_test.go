@@ -302,10 +302,10 @@ func TestCountedBarriersHoldNothingBack(t *testing.T) {
 func TestEventsKeepTheirOrderWithBarriers(t *testing.T) {
 	eachBarrierRig(t, exchangetest.NewSetup(2, 1), func(_ *testing.T, r *barrierRig) {
 		r.write(0, "a")
-		r.event(0, "w1")
-		r.event(0, "w2*600")
+		r.event("w1")
+		r.event("w2*600")
 		r.barrier(exchange.Aligned, 1, 0)
-		r.event(0, "w3")
+		r.event("w3")
 		r.send(0, "b")
 		r.expect("a", "event w1", "event w2*600")
 		r.barrier(exchange.Aligned, 1, 1)
@@ -320,7 +320,7 @@ func TestGateWithoutHandlersPassesEveryBarrier(t *testing.T) {
 		r.gate.Handle(exchange.Handlers{})
 		for id, mode := range []exchange.Mode{exchange.Aligned, exchange.Counted, exchange.Unaligned} {
 			r.write(0, "a")
-			r.event(0, "w")
+			r.event("w")
 			r.barrier(mode, uint64(id+1), 0, 1)
 			r.expect("a")
 			assert.True(t, snapshotIsDone(r.overtaken[0]))

@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/headrace/headrace/exchange"
@@ -113,9 +114,9 @@ func (r *barrierRig) fill(writer int) (labels []string) {
 	}
 }
 
-func (r *barrierRig) event(writer int, label string) {
+func (r *barrierRig) event(label string) {
 	r.t.Helper()
-	require.NoError(r.t, r.Writers[writer].WriteEvent(r.ctx, exchange.All, labelledRecord(label)))
+	require.NoError(r.t, r.Writers[0].WriteEvent(r.ctx, exchange.All, labelledRecord(label)))
 }
 
 func (r *barrierRig) barrier(mode exchange.Mode, id uint64, writers ...int) {
@@ -224,7 +225,9 @@ func (r *barrierRig) restored(id uint64, tr exchangetest.Transport, segmentSize 
 	next := newBarrierRig(r.t, tr, setup)
 	require.NoError(r.t, next.gate.Restore(r.readerOf(r.snapshots[id])))
 	for writer, snapshot := range r.overtaken {
-		require.NoError(r.t, next.Writers[writer].Restore(r.readerOf(snapshot)))
+		if snapshot.Checkpoint() == id {
+			require.NoError(r.t, next.Writers[writer].Restore(r.readerOf(snapshot)))
+		}
 	}
 	return next
 }
@@ -242,9 +245,11 @@ func (r *barrierRig) expectInFlight(id uint64, channels ...[]string) {
 				return nil
 			}})
 			for _, w := range next.Writers {
-				require.NoError(r.t, w.Write(r.ctx, 0, labelledRecord("new*100")))
-				require.NoError(r.t, w.Finish())
+				go func() { // restored data can hold it back
+					assert.NoError(r.t, errors.Join(w.Write(r.ctx, 0, labelledRecord("new*100")), w.Finish()))
+				}()
 			}
+			synctest.Wait()
 			for record, err := range next.gate.Records(r.ctx) {
 				require.NoError(r.t, err)
 				got[next.gate.Source()] = append(got[next.gate.Source()], r.labelOf(record))

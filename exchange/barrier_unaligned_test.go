@@ -1,6 +1,7 @@
 package exchange_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -42,7 +43,7 @@ func TestUnalignedBarrierComesBeforeTheNextRecordAndFlushes(t *testing.T) {
 	eachBarrierRig(t, setup, func(t *testing.T, r *barrierRig) {
 		r.send(0, "a", "b", "c")
 		require.Equal(t, []string{"a"}, r.read(1))
-		r.event(0, "w")
+		r.event("w")
 		r.write(0, "", "d")
 		r.barrier(exchange.Unaligned, 1, 0)
 		r.expect("unaligned 1", "b", "c", "event w", "", "d")
@@ -69,11 +70,15 @@ func TestUnalignedSnapshotEndsAtEachChannelsBarrier(t *testing.T) {
 func TestUnalignedSnapshotKeepsHalfReadRecords(t *testing.T) {
 	for _, kind := range []string{"", "event "} {
 		eachBarrierRig(t, exchangetest.NewSetup(2, 1), func(t *testing.T, r *barrierRig) {
-			if kind == "" {
-				r.send(0, "large*1500")
-			} else {
-				r.event(0, "large*1500")
+			switch {
+			case kind == "":
+				require.NoError(t, r.Writers[0].WriteFrom(r.ctx, 0, bytes.NewReader(labelledRecord("large*1500")), 1500))
+			case r.Sender == nil:
+				t.Skip("a gate gets a local event in one piece")
+			default:
+				r.event("large*1500")
 			}
+			synctest.Wait()
 			r.send(1, "a*250", "b*250", "c*250")
 			require.Equal(t, []string{"a*250", "b*250"}, r.read(2))
 			r.barrier(exchange.Unaligned, 1, 0, 1)
@@ -401,6 +406,7 @@ func TestDeadlineThatIsMetLeavesTheBarrierAligned(t *testing.T) {
 		r.expect(append(queued, "aligned 1")...)
 		r.expectInFlight(1, nil, nil)
 
+		time.Sleep(500 * time.Millisecond) // until an idle sender has said so
 		r.barrier(exchange.Aligned, 2, 0)
 		r.expect()
 		available := r.gate.Available()

@@ -155,6 +155,7 @@ func TestFloatingBuffersFollowTheBacklog(t *testing.T) {
 		g := e.Gates[0]
 		for _, w := range e.Writers {
 			synctest.Wait()
+			xt.ExpectNothing(t, g) // as a task that waits for data would have
 			require.Equal(t, 2*2, g.Stats().Pool.InUse, "exclusive buffers only")
 			stream := xt.Stream{Size: segmentFiller}
 			stream.Fill(t, w, 0)

@@ -18,6 +18,9 @@ const NeverFlush time.Duration = -1
 type Config struct {
 	// Buffers sizes each writer's pool, and each gate's for its remote channels.
 	Buffers pool.Sizing
+	// GrowBuffers lets a remote channel borrow more buffers than these settings
+	// give it, as many as it takes to fill its link. Each end decides for itself.
+	GrowBuffers bool
 	// MaxBuffersPerChannel is the backlog of one channel at which its writer
 	// waits. The buffer being filled counts, so 1 acts as 2.
 	MaxBuffersPerChannel int
@@ -28,7 +31,6 @@ type Config struct {
 	// With 0 every record is handed over at once. See also [NeverFlush].
 	FlushTimeout time.Duration
 	// MaxRecordSize is the size of the largest record, in bytes, under 512 MiB.
-	// A record larger than a segment is put together outside the budget.
 	MaxRecordSize int
 	// MaxSnapshotSize bounds the bytes that a gate copies for one unaligned
 	// checkpoint. Past it the checkpoint is aborted.
@@ -39,15 +41,16 @@ type Config struct {
 }
 
 // DefaultConfig returns the settings for streaming: 2 buffers per channel and 8
-// floating, at most 10 for one channel, an overdraft of 5, a flush timeout of
-// 100 ms, records of up to 64 MiB, snapshots of up to 1 GiB, and no debloating.
+// floating, at most 10 for one channel unless its link needs more, an overdraft of 5,
+// a flush timeout of 1 ms, records of up to 64 MiB, snapshots of up to 1 GiB, and no debloating.
 func DefaultConfig() Config {
 	local := pool.DefaultLocalConfig(pool.Share{})
 	return Config{
 		Buffers:              pool.DefaultSizing(),
+		GrowBuffers:          true,
 		MaxBuffersPerChannel: local.MaxPerSubpartition,
 		Overdraft:            local.Overdraft,
-		FlushTimeout:         100 * time.Millisecond,
+		FlushTimeout:         time.Millisecond,
 		MaxRecordSize:        64 << 20,
 		MaxSnapshotSize:      1 << 30,
 		Debloat:              debloat.DefaultConfig(),

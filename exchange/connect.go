@@ -28,7 +28,7 @@ func Connect(budget *pool.Global, edge Edge, config Config) (_ []*Writer, _ []*G
 		for _, w := range writers {
 			w.Fail(err)
 			if short {
-				shortage.Free += w.share.Required
+				shortage.Free += w.buffers.share.Required
 			}
 		}
 		for _, g := range gates {

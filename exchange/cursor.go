@@ -3,7 +3,6 @@ package exchange
 import (
 	"cmp"
 	"encoding/binary"
-	"time"
 
 	"github.com/headrace/headrace/buffer"
 	"github.com/headrace/headrace/internal/channel"
@@ -16,38 +15,23 @@ const smallRecord = 128
 // or for all. The cursor for all and those for single targets are never open at
 // the same time, which keeps each channel in order.
 type cursor struct {
-	// Only the owner's goroutine changes these.
-	data        []byte // nil if no segment is open; changed under Writer.mu
-	pos         int
-	end         int // a frame that ends by here needs no lock; 0 if no segment is open
-	records     uint32
-	lastRecords uint32 // in the segment before
-	tail        channel.Tail
+	data []byte // nil if no segment is open
+	pos  int
+	end  int // a fragment that ends by here needs no admission; 0 if no segment is open
 
-	// This is guarded by Writer.mu.
-	unflushed bool
+	position, published channel.Position
+	deferred            bool // its records are published when the burst ends
+	tail                channel.Tail
 
-	account int
-	queues  []*channel.Queue
+	buffer      buffer.Buffer    // borrowed from the queues; zero if data is not from the pool
+	start       channel.Position // of the open segment
+	lastRecords int              // in the segment before
+	lent        bool             // AvailableBuffer has lent room in the open segment
+	unflushed   bool             // guarded by the flusher
+
+	first  int // the target of the first queue
+	queues []*channel.Queue
 }
-
-func (c *cursor) isOpen() bool { return c.data != nil }
-
-// fits reports whether a payload of n bytes can be written without a lock.
-func (c *cursor) fits(n int) bool { return n <= c.end-c.pos-channel.HeaderSize }
-
-func (c *cursor) put(payload []byte, flags channel.Flags) {
-	pos := c.pos
-	c.pos += channel.HeaderSize + len(payload)
-	putFrame(c.data[pos:c.pos], payload, flags)
-}
-
-func putFrame(frame, payload []byte, flags channel.Flags) {
-	binary.LittleEndian.PutUint32(frame, channel.Header(len(payload), flags))
-	copy(frame[channel.HeaderSize:], payload)
-}
-
-func (c *cursor) publish() (alerted bool) { return c.tail.Publish(c.pos, c.records) }
 
 func (w *Writer) cursor(target int) *cursor {
 	switch {
@@ -59,108 +43,108 @@ func (w *Writer) cursor(target int) *cursor {
 	return nil
 }
 
-// The rest of this file runs under Writer.mu.
+func (c *cursor) isOpen() bool { return c.data != nil }
 
-func (w *Writer) openCursors(yield func(*cursor) bool) {
-	if w.all.isOpen() {
-		yield(&w.all)
-		return
-	}
-	for i := range w.cursors {
-		if c := &w.cursors[i]; c.isOpen() && !yield(c) {
-			return
-		}
-	}
+// fits reports whether a payload of n bytes can be written without asking.
+func (c *cursor) fits(n int) bool { return n <= c.end-c.pos-channel.HeaderSize }
+
+// put adds a fragment that counts as so many records.
+func (c *cursor) put(payload []byte, flags channel.Flags, records int) {
+	copy(c.reserve(len(payload), flags, records), payload)
 }
 
-// open hands the open segment over, if there is one, and starts another. It takes b.
-func (w *Writer) open(c *cursor, b buffer.Buffer) {
-	data := b.Bytes()[:w.segmentSize]
-	if int(cmp.Or(c.records, c.lastRecords)) > len(data)/smallRecord {
-		// The segment's cache lines are where its last reader ran, and each publish would
-		// wait for one. Clearing takes them all at once: up to three times faster.
-		clear(data)
-	}
-	if len(c.queues) > 1 {
-		w.seal(c) // every queue must be done with the tail before one resets it
-	}
-	w.startOver(c, data)
-	for range c.queues[1:] {
-		b.Retain()
-	}
-	for _, q := range c.queues {
-		q.Open(b, &c.tail)
-	}
+// reserve adds a fragment, and returns the place of its payload.
+func (c *cursor) reserve(n int, flags channel.Flags, records int) []byte {
+	fragment := c.data[c.pos : c.pos+channel.HeaderSize+n]
+	c.pos += len(fragment)
+	c.position = c.position.Advance(len(fragment), records)
+	binary.LittleEndian.PutUint32(fragment, channel.Header(n, flags))
+	return fragment[channel.HeaderSize:]
 }
 
-// seal hands the open segment over, if there is one.
-func (w *Writer) seal(c *cursor) {
-	if !c.isOpen() {
-		return
+// publish makes what has been put visible, and reports whether that met an alert.
+func (c *cursor) publish() (alerted bool) {
+	before := c.tail.Publish(c.position) ^ c.published
+	if c.published = c.position; before > channel.Alert {
+		panic(sharedWriter)
 	}
-	w.startOver(c, nil)
-	for _, q := range c.queues {
-		q.Seal()
-	}
+	return before == channel.Alert
 }
 
-func (w *Writer) sealAll() (sealed bool) {
-	for c := range w.openCursors {
-		w.seal(c)
-		sealed = true
-	}
-	return sealed
-}
-
-func (w *Writer) startOver(c *cursor, data []byte) {
-	w.records += int64(c.records)
-	w.bytes += int64(c.pos)
-	c.lastRecords = c.records
-	c.data, c.pos, c.end, c.records = data, 0, 0, 0
-}
-
-// flush hands over what is published. The alert makes the next record start a
-// new timeout.
-func (w *Writer) flush(c *cursor) {
-	if w.config.FlushTimeout > 0 {
-		c.tail.Alert()
-	}
+// flush hands over what is published.
+func (c *cursor) flush() {
 	for _, q := range c.queues {
 		q.Flush()
 	}
 }
 
-// scheduleFlush sees to it that a record just published is flushed in time. The
-// timer runs only while something is unflushed.
-func (w *Writer) scheduleFlush(c *cursor) {
-	switch timeout := w.config.FlushTimeout; {
-	case timeout == 0:
-		w.flush(c)
-	case timeout > 0 && !c.unflushed:
-		c.unflushed = true
-		if w.unflushed = append(w.unflushed, c); len(w.unflushed) > 1 {
-			return
-		}
-		if w.flushTimer == nil {
-			w.flushTimer = time.AfterFunc(timeout, w.Flush)
-		} else {
-			w.flushTimer.Reset(timeout)
-		}
+// open hands the open segment over, if there is one, and starts another. It
+// takes b, or makes memory if that is zero, and reports whether every queue has it.
+func (w *Writer) open(c *cursor, b buffer.Buffer, inHand []byte) bool {
+	var data []byte
+	if b == (buffer.Buffer{}) {
+		data = make([]byte, w.segmentSize)
+	} else {
+		data = b.Bytes()[:w.segmentSize]
+	}
+	w.retire(c, inHand)
+	if c.lastRecords > len(data)/smallRecord {
+		// The segment's cache lines are where its last reader ran, and each publish would
+		// wait for one. Clearing takes them all at once: up to three times faster.
+		clear(data)
+	}
+	c.data, c.buffer, c.start = data, b, c.position
+	for range c.queues[1:] {
+		b.Retain()
+	}
+	whole := true
+	for i, q := range c.queues {
+		whole = q.Open(b, data, &c.tail, c.start, i == 0) && whole
+	}
+	return whole
+}
+
+// seal hands the open segment over, if there is one. If a record begins in it and
+// goes on, spans is its length.
+func (w *Writer) seal(c *cursor, spans int, inHand []byte) {
+	if !c.isOpen() {
+		return
+	}
+	w.retire(c, inHand)
+	for _, q := range c.queues {
+		q.Seal(spans)
 	}
 }
 
-// Flush hands every record written so far to its reader.
-func (w *Writer) Flush() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.config.FlushTimeout == NeverFlush {
-		for c := range w.openCursors {
-			w.flush(c)
+// sealAll reports whether any segment was open.
+func (w *Writer) sealAll(inHand []byte) bool {
+	open := w.openSegments()
+	w.seal(&w.all, 0, inHand)
+	for i := range w.cursors {
+		w.seal(&w.cursors[i], 0, inHand)
+	}
+	return open > 0
+}
+
+func (w *Writer) openSegments() (open int) {
+	if w.all.isOpen() {
+		return 1
+	}
+	for i := range w.cursors {
+		if w.cursors[i].isOpen() {
+			open++
 		}
 	}
-	for _, c := range w.unflushed {
-		c.unflushed = false
-		w.flush(c)
+	return open
+}
+
+// retire ends the cursor's use of its segment, just before the queues seal it.
+func (w *Writer) retire(c *cursor, inHand []byte) {
+	w.catchUp(c)
+	if c.lent {
+		w.keepLoanValid(c, inHand)
 	}
-	w.unflushed = w.unflushed[:0]
+	_, records := c.position.Since(c.start)
+	c.lastRecords = cmp.Or(records, c.lastRecords)
+	c.data, c.pos, c.end, c.start = nil, 0, 0, c.position
 }

@@ -18,10 +18,12 @@ var (
 	// ErrRecordTooLarge reports a record over Config.MaxRecordSize, or one that
 	// TryWrite can never hold at once.
 	ErrRecordTooLarge = errors.New("record is too large")
+	// ErrAbandoned tells a reader of pieces that the writer gave the record up.
+	ErrAbandoned = errors.New("record was abandoned by its writer")
 	// ErrAborted reports a snapshot whose checkpoint will not complete.
 	ErrAborted = channel.ErrSkipped
 	// ErrBadSnapshot reports a snapshot that is damaged, cut short, or made for something else.
-	ErrBadSnapshot = errors.New("bad snapshot")
+	ErrBadSnapshot = channel.ErrBadSnapshot
 )
 
 // A PeerError reports that the other end of a channel failed or closed early.
@@ -29,12 +31,17 @@ type PeerError struct {
 	// Side is "writer" or "reader".
 	Side string
 	// Cause is what that side gave to Fail, or ErrClosed. From another process,
-	// only its text arrives.
+	// its text arrives, and whether it is permanent or reports a lost partition.
 	Cause error
+	// Remote names the channel and the peer's address, if that side is in another process.
+	Remote string
 }
 
 func (e *PeerError) Error() string {
 	text := fmt.Sprintf("the channel's %s went away: %v", e.Side, e.Cause)
+	if e.Remote != "" {
+		text = fmt.Sprintf("the %s of %s went away: %v", e.Side, e.Remote, e.Cause)
+	}
 	switch {
 	case e.Cause != ErrClosed: //nolint:errorlint // a wrapped one has more to say
 		return text

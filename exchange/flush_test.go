@@ -42,7 +42,7 @@ func TestLoneRecordWaitsExactlyTheFlushTimeout(t *testing.T) {
 					w, g := tr.One(t, setup)
 					for seq := range 40 {
 						time.Sleep(time.Duration(seq%4) * 70 * time.Millisecond) // out of step with any ticker
-						record, start := xt.Record(0, seq, []int{20, 20, 90, 600, 0}[seq%5]), time.Now()
+						record, start := xt.Record(0, seq, []int{20, 20, 90, 250, 0}[seq%5]), time.Now()
 						read := xt.Go(func() error { _, err := g.Read(ctx); return err })
 						require.True(t, read.Blocked())
 						require.NoError(t, write(ctx, w, []int{0, exchange.All}[seq/20], record))

@@ -6,8 +6,8 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
-	"time"
 
+	"github.com/headrace/headrace/internal/align"
 	"github.com/headrace/headrace/internal/channel"
 	"github.com/headrace/headrace/internal/fifo"
 	"github.com/headrace/headrace/internal/signal"
@@ -18,68 +18,66 @@ import (
 // A Gate reads records from a fixed list of channels, numbered from 0. It serves
 // those that have data in turn, each for at most one segment.
 type Gate struct {
-	// The owner's goroutine reads a record of the current turn without any lock. All
-	// else, from any goroutine, holds mu, which is never held across a wait or a
-	// handler.
+	// The owner's goroutine takes no lock of the gate's, but to end it or to begin a
+	// checkpoint. Other goroutines reach it through attention and wake.
 
-	// These belong to the owner's goroutine.
-	data      []byte // what the current input had left when its turn began
-	pos       int
-	stop      int // the turn ends with the first record to start at or after this
-	records   int64
-	source    int
-	assembled *[]byte // the last record, if it spanned segments
-	// attention takes the owner off the path without a lock, between two records.
+	turn
+	// attention takes the owner off the fast path, between two records.
 	attention atomic.Uint32
+	busy      bool // a call is under way that is not done in a few instructions
+	outputs   []*Writer
+	handlers  Handlers
+	ends      fifo.Ring[int] // channels whose End handler is due
+	phase     phase
+	ended     error // the owner's copy of err
 
-	config      Config
 	segmentSize int
 	inputs      []input
+	rota        rota
+	assembler   assembler
+	barriers    gateBarriers
+	debloater   *debloater       // nil if debloating is off
 	credits     *channel.Credits // nil without remote channels
-	ready       fifo.Roster[*input]
-	urgent      fifo.Roster[*input]
+	account     channel.Account
 	wake        chan struct{}
 	idle        stopwatch.Stopwatch
 
-	mu        sync.Mutex
-	err       error  // io.EOF, or why nothing more can be read
-	current   *input // whose turn it is, or nil
-	again     *input // whose turn it was, if no other was ready then
-	open      int    // inputs that have not ended
-	begun     bool
-	isIdle    bool
-	handlers  Handlers
-	aligner   aligner
-	debloater *debloater // nil if debloating is off
-	stats     GateStats
-	bytes     int64 // read in the turns that have ended
-	failure   error // the first cause given to Fail, even after the end
+	mu      sync.Mutex
+	err     error // io.EOF, or why nothing more can be read
+	failure error // the first cause given to Fail, even after the end
 }
+
+// A phase is how far a gate has come from its creation.
+type phase uint8
+
+const (
+	fresh   phase = iota
+	started       // its writers have been told not to wait for a restore
+	begun         // it can no longer be restored
+)
 
 // An input is a gate's end of one channel.
 type input struct {
-	gate              *Gate
-	index             int
-	queue             *channel.Queue
-	turn, urgentTurn  fifo.Turn[*input]
-	piece             channel.Piece // Data is what has not been read
-	restored          bool          // piece is from a snapshot, not from the queue
-	progress          channel.Progress
-	partial           *[]byte // the start of a record that spans segments, or nil
-	partialFlags      channel.Flags
-	scratch           scratch
-	lastBarrier       uint64
-	held, ended, taps bool // held by an alignment; at its end; copied into a snapshot
+	gate       *Gate
+	index      int
+	queue      *channel.Queue
+	urgentTurn fifo.Turn[*input]
+
+	restored []byte        // from a snapshot, and not yet read
+	charged  int           // for the restored data
+	piece    channel.Piece // what has been taken and not yet read
+	listed   bool
+	assembly
 }
 
 func (in *input) Ready() {
-	if in.gate.ready.Push(&in.turn) {
+	if in.gate.rota.ring(in.index) {
 		signal.Nudge(in.gate.wake)
 	}
 }
 
 func (in *input) Urgent() {
-	in.gate.urgent.Push(&in.urgentTurn)
+	in.gate.rota.urgent.Push(&in.urgentTurn)
 	in.gate.alarm()
 }
 
@@ -91,67 +89,76 @@ func (g *Gate) alarm() {
 // NewGate returns a gate that reads the given channels, which may be local and
 // remote ones, of any number of edges. Only remote channels take buffers from
 // the budget. For an edge in one process, use [Connect].
-func NewGate(budget *pool.Global, channels []*Channel, config Config) (gate *Gate, err error) {
+func NewGate(budget *pool.Global, channels []*Channel, config Config) (*Gate, error) {
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}
 	if len(channels) == 0 {
 		return nil, errors.New("a gate needs at least one channel")
 	}
-	g := &Gate{
-		config: config, segmentSize: budget.SegmentSize(), open: len(channels),
-		inputs: make([]input, 0, len(channels)), wake: make(chan struct{}, 1),
+	g := &Gate{segmentSize: budget.SegmentSize(), inputs: make([]input, len(channels)), wake: make(chan struct{}, 1)}
+	g.account.Budget, g.assembler.maxRecord = budget, config.MaxRecordSize
+	g.barriers.Aligner, g.barriers.maxSize = align.New(len(channels)), config.MaxSnapshotSize
+	g.rota.init(len(channels))
+	queues, err := claim(channels, g.segmentSize)
+	if err == nil {
+		err = g.provide(queues, config)
 	}
-	defer func() {
-		if err != nil {
-			for i := range g.inputs {
-				g.inputs[i].queue.Unclaim()
-			}
+	if err != nil {
+		for _, q := range queues {
+			q.Unclaim()
 		}
-	}()
-	limit, remote := channel.Unlimited(g.segmentSize), 0
-	if config.Debloat.Enabled {
-		if g.debloater, err = newDebloater(g, len(channels)); err != nil {
-			return nil, err
-		}
-		limit = channelLimit(g.debloater.limit, 1/float64(len(channels)), g.segmentSize)
+		return nil, err
 	}
+	for i, q := range queues {
+		in := &g.inputs[i]
+		in.gate, in.index, in.queue, in.urgentTurn.Member = g, i, q, in
+		q.Update(func(p *channel.Progress) { p.Limit = g.limit(i) })
+	}
+	for i, q := range queues {
+		q.Attach(&g.inputs[i], true)
+	}
+	if g.credits != nil {
+		g.credits.Start()
+	}
+	return g, nil
+}
+
+// claim returns the queues that it has claimed, even with an error.
+func claim(channels []*Channel, segmentSize int) (queues []*channel.Queue, _ error) {
+	queues = make([]*channel.Queue, 0, len(channels))
 	for i, c := range channels {
 		q := (*channel.Queue)(c)
 		if q == nil {
-			return nil, fmt.Errorf("channel %d is nil", i)
+			return queues, fmt.Errorf("channel %d is nil", i)
 		}
-		if q.SegmentSize != g.segmentSize {
-			return nil, fmt.Errorf("channel %d has segments of %d bytes, and the budget of %d", i, q.SegmentSize, g.segmentSize)
+		if q.SegmentSize() != segmentSize {
+			return queues, fmt.Errorf("channel %d has segments of %d bytes, and the budget of %d", i, q.SegmentSize(), segmentSize)
 		}
 		if err := q.Claim(); err != nil {
-			return nil, fmt.Errorf("channel %d: %w", i, err)
+			return queues, fmt.Errorf("channel %d: %w", i, err)
 		}
-		g.inputs = append(g.inputs, input{gate: g, index: i, queue: q, progress: channel.Progress{Limit: limit}})
-		if q.Inlet != nil {
-			remote++
+		queues = append(queues, q)
+	}
+	return queues, nil
+}
+
+// provide makes the parts that a gate can be refused.
+func (g *Gate) provide(queues []*channel.Queue, config Config) (err error) {
+	if config.Debloat.Enabled {
+		if g.debloater, err = newDebloater(g, config.Debloat); err != nil {
+			return err
 		}
 	}
-	if remote > 0 {
-		share, err := config.gateShare(remote)
-		if err != nil {
-			return nil, err
-		}
-		if g.credits, err = channel.NewCredits(budget, share, remote); err != nil {
-			return nil, err
-		}
+	inlets := channel.Inlets(queues)
+	if len(inlets) == 0 {
+		return nil
 	}
-	for i := range g.inputs {
-		in := &g.inputs[i]
-		in.turn.Member, in.urgentTurn.Member = in, in
-		if in.queue.Inlet != nil {
-			g.credits.Add(in.queue.Inlet, limit)
-		} else {
-			in.queue.Report(in.progress, 0)
-		}
-		in.queue.Attach(in)
+	share, err := config.gateShare(len(inlets))
+	if err == nil {
+		g.credits, err = channel.NewCredits(&g.account, share, inlets, config.GrowBuffers)
 	}
-	return g, nil
+	return err
 }
 
 // Close is Fail with [ErrClosed]. Writers whose streams were read to the end do
@@ -170,106 +177,49 @@ func (g *Gate) Fail(cause error) {
 		g.failure = failureCause(cause)
 	}
 	g.shutDown(g.failure)
-	signal.Nudge(g.wake) // Await can outlast the streams
+}
+
+// end is how the owner ends the gate.
+func (g *Gate) end(cause error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.shutDown(cause)
 }
 
 // shutDown gives back all that the gate holds. It leaves the owner's fields
-// alone, as it can run on any goroutine.
+// alone, as it can run on any goroutine. The queues orphan what has been lent.
 func (g *Gate) shutDown(cause error) {
-	if g.err != nil {
-		return
+	first := g.err == nil
+	if first {
+		g.err = cause
 	}
-	g.err = cause
-	if g.current != nil {
-		g.current.piece.Orphan() // the owner may still be reading it
+	g.alarm() // even after the end: Await can outlast the streams
+	if !first {
+		return
 	}
 	var gone error
 	if cause != io.EOF { //nolint:errorlint // a failure may wrap anything
-		gone = &PeerError{"reader", cause}
-	}
-	for i := range g.inputs {
-		in := &g.inputs[i]
-		if !in.ended {
-			in.queue.Terminate(gone)
+		gone = &PeerError{Side: "reader", Cause: cause}
+		for i := range g.inputs {
+			g.inputs[i].queue.Terminate(gone)
 		}
-		in.piece.Release()
-		in.piece, in.partial = channel.Piece{}, nil
 	}
 	if g.credits != nil {
 		g.credits.Close()
 	}
 	if g.debloater != nil {
-		g.debloater.stop()
+		g.debloater.timer.Stop()
 	}
-	g.aligner.close(gone)
-	g.idle.Stop()
-	g.alarm()
+	g.barriers.close(gone)
+	g.account.Close()
+	g.idle.Close()
 }
 
-// GateStats is a snapshot of a gate.
-type GateStats struct {
-	// Records and Bytes count what was read. They lag by up to a segment, and catch
-	// up when a range over Records ends, or a read finds the gate closed or failed.
-	// Bytes includes events and 4 bytes of framing per record.
-	Records, Bytes int64
-	// QueuedBuffers and QueuedBytes are written and not yet read, at both ends.
-	// Restored data is in no buffer, and counts only as bytes.
-	QueuedBuffers int
-	QueuedBytes   int64
-	// Pool holds the buffers of the remote channels.
-	Pool pool.LocalStats
-	// Idle is time spent with nothing to read.
-	Idle time.Duration
-	// Alignment is time spent between the first and the last barrier of checkpoints.
-	Alignment time.Duration
-
-	// BufferSize is the debloated buffer size, or else the segment size.
-	BufferSize int
-	// The rest is 0 unless debloating is on. ByteLimit is 0 too if the policy
-	// limits only the buffer size.
-	ByteLimit     int64
-	Throughput    int64         // bytes per second while not idle
-	TimeToConsume time.Duration // QueuedBytes at that throughput
-}
-
-// Stats returns a snapshot.
-func (g *Gate) Stats() GateStats {
-	depth := g.depth()
-	g.mu.Lock()
-	stats := g.stats
-	stats.QueuedBuffers, stats.QueuedBytes, stats.BufferSize = depth.Buffers, depth.Bytes, g.segmentSize
-	for i := range g.inputs {
-		if in := &g.inputs[i]; in.restored {
-			stats.QueuedBytes += int64(len(in.piece.Data))
-		}
-	}
-	if g.debloater != nil {
-		g.debloater.describe(&stats)
-	}
-	g.mu.Unlock()
-	stats.Idle, stats.Alignment = g.idle.Elapsed(), g.aligner.elapsed.Elapsed()
-	if g.credits != nil {
-		stats.Pool = g.credits.Stats()
-	}
-	return stats
-}
-
-// tally brings the stats up to date. Only the owner can, as it counts without mu.
-func (g *Gate) tally() {
-	g.stats.Records, g.stats.Bytes = g.records, g.bytes+int64(g.pos)
-}
-
-func (g *Gate) lockAndTally() {
+// Ended says how the gate's streams have ended: nil if they have not, io.EOF
+// once a read has found their end, a [*PeerError] once it has found that a writer
+// went away, and otherwise what was given to Fail, or [ErrClosed].
+func (g *Gate) Ended() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.tally()
-}
-
-func (g *Gate) depth() (total channel.Depth) {
-	for i := range g.inputs {
-		depth := g.inputs[i].queue.Depth()
-		total.Buffers += depth.Buffers
-		total.Bytes += depth.Bytes
-	}
-	return total
+	return g.err
 }

@@ -3,8 +3,10 @@ package exchange_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"runtime"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -89,18 +91,28 @@ func TestCancelledWriteLeavesNoPartOfItsRecord(t *testing.T) {
 
 func TestCancelledReadResumesInsideARecord(t *testing.T) {
 	xt.EachSynctest(t, func(t *testing.T, tr xt.Transport) {
-		ctx, setup, stream := xt.Context(t), xt.NewSetup(1, 1), xt.Stream{Size: 1000}
-		setup.FlushTimeout = exchange.NeverFlush
-		w, g := tr.One(t, setup)
-		require.NoError(t, stream.Write(ctx, w, 0, 1))
+		ctx, record := xt.Context(t), xt.Record(0, 0, 1000)
+		w, g := tr.One(t, xt.NewSetup(1, 1))
+		body, write := writeHalf(ctx, t, w, record)
 		impatient, cancel := context.WithTimeoutCause(ctx, time.Second, assert.AnError)
 		defer cancel()
 		_, err := g.Read(impatient)
 		require.ErrorIs(t, err, assert.AnError)
 
-		w.Flush()
-		stream.Expect(ctx, t, g, 1)
+		_, _ = body.Write(record[len(record)/2:])
+		xt.ExpectRecord(ctx, t, g, record)
+		write.Succeeds(t)
 	})
+}
+
+// writeHalf starts a WriteFrom to target 0, which then waits for the second half of the record.
+func writeHalf(ctx context.Context, t *testing.T, w *exchange.Writer, record []byte) (*io.PipeWriter, *xt.Call) {
+	r, body := io.Pipe()
+	t.Cleanup(func() { body.Close() })
+	write := xt.Go(func() error { return w.WriteFrom(ctx, 0, r, len(record)) })
+	_, _ = body.Write(record[:len(record)/2])
+	synctest.Wait()
+	return body, write
 }
 
 const bigRecord = 4 << 20
@@ -160,7 +172,7 @@ func TestAbandonedBigRecordPinsNoMemory(t *testing.T) {
 		w, g := tr.One(t, setup)
 		before := retainedHeap()
 		read := xt.Go(func() error { _, err := g.Read(ctx); return err })
-		require.NoError(t, w.Write(ctx, 0, make([]byte, bigRecord)))
+		writeHalf(ctx, t, w, make([]byte, bigRecord))
 		require.True(t, read.Blocked())
 		w.Close()
 		require.ErrorIs(t, read.Wait(), exchange.ErrClosed)

@@ -101,7 +101,7 @@ func writeSomehow(ctx context.Context, r *rand.Rand, w *exchange.Writer, target 
 		err := w.TryWrite(target, record)
 		for tries := 0; errors.Is(err, exchange.ErrWouldBlock); tries++ {
 			if tries == 100_000 {
-				panic("TryWrite spins") // which would keep a bubble's clock, and so ctx, from ever ending it
+				panic(fmt.Sprintf("TryWrite of %d bytes to %d spins: %+v", len(record), target, w.Stats())) // which would keep a bubble's clock, and so ctx, from ever ending it
 			}
 			select {
 			case <-w.Available():

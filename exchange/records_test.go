@@ -58,17 +58,19 @@ func TestBusyChannelsTakeTurnsOfOneSegment(t *testing.T) {
 	})
 }
 
-func TestLargeRecordDoesNotHoldUpOtherChannels(t *testing.T) {
+func TestHalfWrittenRecordDoesNotHoldUpOtherChannels(t *testing.T) {
 	xt.Each(t, func(t *testing.T, tr xt.Transport) {
-		ctx, setup := xt.Context(t), xt.NewSetup(2, 1)
-		setup.FlushTimeout = exchange.NeverFlush
-		e := tr.Connect(t, setup)
-		large, small := xt.Stream{Size: 1000}, xt.Stream{Source: 1, Size: 20}
-		require.NoError(t, large.Write(ctx, e.Writers[0], 0, 1)) // its last piece is not flushed
+		ctx, e := xt.Context(t), tr.Connect(t, xt.NewSetup(2, 1))
+		large, small := xt.Record(0, 0, 1000), xt.Stream{Source: 1, Size: 20}
+		body, feed := io.Pipe()
+		var writing errgroup.Group
+		writing.Go(func() error { return e.Writers[0].WriteFrom(ctx, 0, body, len(large)) })
+		_, _ = feed.Write(large[:600])
 		small.Produce(ctx, e.Writers[1], 0, 50).Succeeds(t)
 		small.Expect(ctx, t, e.Gates[0], 50)
-		e.Writers[0].Flush()
-		large.Expect(ctx, t, e.Gates[0], 1)
+		_, _ = feed.Write(large[600:])
+		require.NoError(t, writing.Wait())
+		(&xt.Stream{Size: len(large)}).Expect(ctx, t, e.Gates[0], 1)
 	})
 }
 

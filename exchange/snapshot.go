@@ -2,28 +2,31 @@ package exchange
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"sync"
 
 	"github.com/headrace/headrace/internal/channel"
 	"github.com/headrace/headrace/internal/signal"
+	"github.com/headrace/headrace/pool"
 )
 
 // A Snapshot is a copy of the data that was in flight at one writer or gate when
-// a checkpoint passed. It lies outside the budget and needs no release. Its
-// methods are safe for concurrent use.
+// a checkpoint passed. It needs no release: the budget is charged for it until it
+// has been saved, or its writer or gate has taken another or ended. Its methods
+// are safe for concurrent use.
 //
 // To recover, restore the snapshots of all writers and gates of one checkpoint
 // into new ones with the same channels. Any of those may have become local or remote.
 type Snapshot struct {
-	side side
-	id   uint64
-	done chan struct{}
+	side    side
+	id      uint64
+	done    chan struct{}
+	account *channel.Account // nil if the snapshot stays empty
 
 	mu       sync.Mutex
-	channels [][]byte // frames; made when the first arrive
+	channels [][]byte // fragments; made when the first arrive
+	size     int64
 	count    int
 	settled  int
 	err      error
@@ -32,6 +35,24 @@ type Snapshot struct {
 
 func newSnapshot(side side, id uint64, channels int) *Snapshot {
 	return &Snapshot{side: side, id: id, count: channels, done: make(chan struct{})}
+}
+
+// chargeInPlaceOf gives a new snapshot its account, and returns it.
+func (s *Snapshot) chargeInPlaceOf(earlier *channel.Account, budget *pool.Global) *channel.Account {
+	earlier.Close()
+	s.account = &channel.Account{Budget: budget}
+	return s.account
+}
+
+// Checkpoint returns the ID of the snapshot's barrier.
+func (s *Snapshot) Checkpoint() uint64 { return s.id }
+
+// Size returns the bytes of data in flight that the snapshot holds, which is final
+// once it is done. A snapshot of size 0 can be restored with any number of channels.
+func (s *Snapshot) Size() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.size
 }
 
 // Done returns a channel that is closed when Save will not wait.
@@ -48,19 +69,24 @@ func (s *Snapshot) Save(ctx context.Context, w io.Writer) error {
 	if s.err != nil {
 		return s.err
 	}
+	defer s.account.Close()
 	return s.encode(w)
 }
 
-func (s *Snapshot) add(index int, frames []byte) {
+func (s *Snapshot) add(index int, fragments []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.finished || len(frames) == 0 {
+	if s.finished || len(fragments) == 0 {
 		return
 	}
 	if s.channels == nil {
 		s.channels = make([][]byte, s.count)
 	}
-	s.channels[index] = append(s.channels[index], frames...)
+	before := cap(s.channels[index])
+	s.channels[index] = append(s.channels[index], fragments...)
+	if s.size += int64(len(fragments)); s.account != nil {
+		s.account.Add(cap(s.channels[index]) - before)
+	}
 }
 
 // settler returns the function by which one of a writer's channels completes its part.
@@ -85,79 +111,10 @@ func (s *Snapshot) finish(err error) {
 	}
 	s.finished, s.err = true, err
 	if err != nil {
-		s.channels = nil
+		s.channels, s.size = nil, 0
+		s.account.Close()
 	}
 	close(s.done)
-}
-
-// Restore reads one snapshot that a gate with as many channels saved. Its
-// records are read first. Call it before the first read; if it fails, the gate is
-// unchanged.
-func (g *Gate) Restore(r io.Reader) error {
-	channels, err := decodeSnapshot(r, gateSide, len(g.inputs))
-	if err != nil {
-		return err
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.err != nil {
-		return g.err
-	}
-	if g.begun {
-		return errors.New("a gate can be restored only once, before it is read")
-	}
-	g.begun = true
-	for i, frames := range channels {
-		in := &g.inputs[i]
-		in.piece, in.restored = channel.Piece{Data: frames}, true
-		in.Ready()
-	}
-	return nil
-}
-
-// Restore reads one snapshot that a writer with as many targets saved, and
-// queues its data without waiting. Call it before the first write; if it fails,
-// the writer is unchanged.
-func (w *Writer) Restore(r io.Reader) error {
-	channels, err := decodeSnapshot(r, writerSide, len(w.queues))
-	if err != nil {
-		return err
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.err != nil {
-		return w.err
-	}
-	if w.begun {
-		return errors.New("a writer can be restored only once, before it is written to")
-	}
-	w.begun = true
-	for target, frames := range channels {
-		repack(frames, w.segmentSize, w.queues[target].Append)
-	}
-	return nil
-}
-
-// repack cuts valid frames into segments, whose size may not be the one they were written with.
-func repack(frames []byte, segmentSize int, emit func(segment []byte)) {
-	var segment []byte
-	for len(frames) > 0 {
-		payload, flags, _ := channel.CutFrame(frames)
-		frames = frames[channel.HeaderSize+len(payload):]
-		for more := true; more; more = len(payload) > 0 {
-			if len(segment) > 0 && len(segment)+channel.HeaderSize+len(payload) > segmentSize {
-				emit(segment)
-				segment = nil
-			}
-			var part []byte
-			var partFlags channel.Flags
-			part, partFlags, payload, flags = channel.Fragment(payload, flags, segmentSize)
-			segment = channel.AppendFrame(segment, part, partFlags)
-		}
-	}
-	if len(segment) > 0 {
-		emit(segment)
-	}
 }
 
 func badSnapshot(format string, args ...any) error {

@@ -46,67 +46,68 @@ func (s *Snapshot) encode(w io.Writer) error {
 	out := io.MultiWriter(sum, buffered)
 	_ = binary.Write(out, binary.LittleEndian, snapshotHeader{snapshotMagic, snapshotVersion, s.side, s.id, uint32(s.count)})
 	for i := range s.count {
-		var frames []byte
+		var fragments []byte
 		if s.channels != nil {
-			frames = s.channels[i]
+			fragments = s.channels[i]
 		}
-		_ = binary.Write(out, binary.LittleEndian, uint64(len(frames)))
-		_, _ = out.Write(frames)
+		_ = binary.Write(out, binary.LittleEndian, uint64(len(fragments)))
+		_, _ = out.Write(fragments)
 	}
 	_ = binary.Write(buffered, binary.LittleEndian, sum.Sum32())
 	return buffered.Flush()
 }
 
 // decodeSnapshot reads no further than the snapshot's end, and allocates only for bytes that are there.
-func decodeSnapshot(r io.Reader, side side, count int) ([][]byte, error) {
+func decodeSnapshot(r io.Reader, side side, count int) (id uint64, channels [][]byte, _ error) {
 	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
 	in := io.TeeReader(r, sum)
 	var header snapshotHeader
 	switch err := binary.Read(in, binary.LittleEndian, &header); {
 	case err != nil:
-		return nil, snapshotReadError(err)
+		return 0, nil, snapshotReadError(err)
 	case header.Magic != snapshotMagic:
-		return nil, badSnapshot("it does not start with %q", snapshotMagic[:])
+		return 0, nil, badSnapshot("it does not start with %q", snapshotMagic[:])
 	case header.Version != snapshotVersion:
-		return nil, badSnapshot("it has version %d, and this build reads %d", header.Version, snapshotVersion)
+		return 0, nil, badSnapshot("it has version %d, and this build reads %d", header.Version, snapshotVersion)
 	case header.Side != side:
-		return nil, badSnapshot("it was not saved by a %v", side)
-	case int64(header.Channels) != int64(count):
-		return nil, badSnapshot("it has %d channels, and this %v has %d", header.Channels, side, count)
+		return 0, nil, badSnapshot("it was not saved by a %v", side)
 	}
 
-	channels := make([][]byte, count)
-	for i := range channels {
+	channels = make([][]byte, count)
+	for i := range header.Channels {
 		var length uint64
 		if err := binary.Read(in, binary.LittleEndian, &length); err != nil {
-			return nil, snapshotReadError(err)
+			return 0, nil, snapshotReadError(err)
 		}
 		if length == 0 {
 			continue
 		}
-		var frames bytes.Buffer
-		if _, err := io.CopyN(&frames, in, int64(min(length, math.MaxInt64))); err != nil {
-			return nil, snapshotReadError(err)
+		if int64(header.Channels) != int64(count) { // without data, it fits any number
+			return 0, nil, badSnapshot("it has data for %d channels, and this %v has %d", header.Channels, side, count)
 		}
-		channels[i] = frames.Bytes()
+		var fragments bytes.Buffer
+		if _, err := io.CopyN(&fragments, in, int64(min(length, math.MaxInt64))); err != nil {
+			return 0, nil, snapshotReadError(err)
+		}
+		channels[i] = bytes.Clone(fragments.Bytes()) // without the room that it grew by
 	}
 	var stored uint32
 	if err := binary.Read(r, binary.LittleEndian, &stored); err != nil {
-		return nil, snapshotReadError(err)
+		return 0, nil, snapshotReadError(err)
 	}
 	if stored != sum.Sum32() {
-		return nil, badSnapshot("its checksum is wrong")
+		return 0, nil, badSnapshot("its checksum is wrong")
 	}
-	for i, frames := range channels {
-		for len(frames) > 0 {
-			payload, _, err := channel.CutFrame(frames)
+	for i, fragments := range channels {
+		for len(fragments) > 0 {
+			payload, _, err := channel.CutFragment(fragments)
 			if err != nil {
-				return nil, badSnapshot("channel %d: %v", i, err)
+				return 0, nil, badSnapshot("channel %d: %v", i, err)
 			}
-			frames = frames[channel.HeaderSize+len(payload):]
+			fragments = fragments[channel.HeaderSize+len(payload):]
 		}
 	}
-	return channels, nil
+	return header.ID, channels, nil
 }
 
 func snapshotReadError(err error) error {

@@ -53,9 +53,8 @@ func TestSnapshotVersion1IsStillWritten(t *testing.T) {
 	gate, writer := goldenSnapshots(t)
 	exchangetest.Pipe.Run(t, func(t *testing.T, tr exchangetest.Transport) {
 		r := newBarrierRig(t, tr, goldenSnapshotSetup())
-		r.write(1, "one", "")
-		r.event(1, "mark")
-		r.send(1, goldenSnapshotRecord, "two")
+		require.NoError(t, r.gate.Restore(bytes.NewReader(gate)))
+		require.NoError(t, r.Writers[1].Restore(bytes.NewReader(writer)))
 		r.barrier(exchange.Unaligned, 0x0102030405060708, 0, 1)
 		r.expectWhileBlocked(0, "unaligned 72623859790382856")
 		assert.Equal(t, gate, r.saveNow(r.snapshots[0x0102030405060708]))
@@ -107,7 +106,7 @@ func TestSnapshotForSomethingElseIsNamed(t *testing.T) {
 		`does not start with "HRSN"`:          edited(0, 'X'),
 		"version 2, and this build reads 1":   edited(4, 2),
 		"not saved by a gate":                 writer,
-		"has 3 channels, and this gate has 2": edited(16, 3),
+		"3 channels, and this gate has 2":     edited(16, 3),
 		"cut short":                           edited(secondLength, binary.LittleEndian.AppendUint64(nil, math.MaxUint64)...),
 		"channel 1: malformed record framing": edited(firstFrame+1, 0xff),
 	} {

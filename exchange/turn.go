@@ -4,82 +4,66 @@ import (
 	"io"
 
 	"github.com/headrace/headrace/internal/channel"
-	"github.com/headrace/headrace/internal/signal"
 )
 
-// This file decides whose turn it is at a gate. It runs under Gate.mu.
+// A turn is a gate's place in what one input has for it.
+type turn struct {
+	data    []byte // what the input had left when its turn began; nil for a bare piece
+	pos     int
+	stop    int // the fast path ends here; 0 while it is shut
+	records int64
 
-// attend deals with all that comes before the next record.
-func (g *Gate) attend() error {
-	for g.err == nil {
-		switch {
-		case len(g.aligner.notices) > 0:
-			if err := g.call(g.aligner.nextNotice()); err != nil {
-				return err
-			}
-		case g.attention.Load() != 0:
-			g.attention.Store(0)
-			g.endTurn()
-			if in, ok := g.urgent.Pop(); ok {
-				g.attention.Store(1) // for the others
-				g.takeUrgent(in)
-			} else {
-				g.checkDeadline()
-			}
-			if g.debloater != nil && g.err == nil {
-				g.debloater.sampleIfDue()
-			}
-		default:
-			return nil
-		}
-	}
-	g.bytes += int64(g.pos)
-	g.data, g.pos, g.stop = nil, 0, 0
-	g.tally()
-	return g.err
-}
+	current *input // nil between turns
+	length  int    // the turn ends with the first record to start at or after this
+	source  int
+	isIdle  bool
 
-// call runs a handler without mu, so that it can write, wait or close the gate.
-func (g *Gate) call(handler func() error) error {
-	g.mu.Unlock()
-	defer g.mu.Lock()
-	return signal.NotEOF(handler())
-}
-
-func (g *Gate) takeUrgent(in *input) {
-	if item := in.queue.TakeUrgent(); !in.ended && (item.Marker != nil || item.Err != nil) {
-		g.handle(in, &item)
-		g.urgent.Push(&in.urgentTurn) // more may follow
-	}
-	g.tapIfFinished(in)
+	reportedPos     int
+	reportedRecords int64
 }
 
 // beginTurn serves the next input that is ready, and reports whether there was one.
 func (g *Gate) beginTurn() bool {
-	in, ok := g.again, g.again != nil
-	if g.again = nil; !ok {
-		in, ok = g.ready.Pop()
+	in := g.rota.next(g.inputs)
+	switch {
+	case in == nil:
+		return false
+	case in.parked || g.barriers.Paused(in.index) || g.barriers.Ended(in.index):
+		return true
+	case len(in.restored) > 0:
+		g.data, g.length = in.restored, min(len(in.restored), g.segmentSize)
+	case in.piece.IsZero() && !g.take(in):
+		return true
+	case in.piece.IsBare:
+		g.length = in.piece.Size
+	default:
+		g.data, g.length = in.piece.Data, in.piece.Size
 	}
-	if !ok || in.held || in.ended {
-		return ok
-	}
-	if len(in.piece.Data) == 0 {
-		item := in.queue.Take(true)
-		if !item.HasPiece() {
-			g.handle(in, &item)
-			return true
-		}
-		in.piece, in.restored = item.Piece, false
-		if in.taps {
-			g.tap(in, item.Data)
-		}
-	}
-	g.setIdle(false)
 	g.current, g.source = in, in.index
-	g.data, g.pos, g.stop = in.piece.Data, 0, len(in.piece.Data)
+	g.setIdle(false)
 	if g.debloater != nil {
-		g.stop = min(g.stop, g.debloater.beginTurn())
+		if length := g.debloater.beginTurn(in.index); g.data != nil {
+			g.length = min(g.length, length)
+		}
 	}
+	return true
+}
+
+// take reports whether the input's next item is a piece, and otherwise deals with it.
+func (g *Gate) take(in *input) bool {
+	var item channel.Item
+	in.queue.Take(g.assembler.want(in), &item)
+	if item.Promised {
+		g.assembler.await(in)
+		return false
+	}
+	if item.IsZero() {
+		g.passOnAssembly(in)
+		g.handle(in, &item)
+		return false
+	}
+	in.piece = item.Piece
+	g.copyPiece(in)
 	return true
 }
 
@@ -87,56 +71,98 @@ func (g *Gate) beginTurn() bool {
 func (g *Gate) handle(in *input, item *channel.Item) {
 	switch {
 	case item.Marker != nil:
-		g.onMarker(in, item.Marker, item.Overtaking)
+		g.onMarker(in, item)
 	case item.Err == io.EOF: //nolint:errorlint // a failure may wrap anything
-		in.ended, in.partial = true, nil
-		g.open--
+		g.dropPartial(in)
+		g.passOnAssembly(in)
 		in.queue.Terminate(io.EOF)
-		g.onEnd(in)
+		if g.debloater != nil {
+			g.debloater.End(in.index)
+		}
+		if g.handlers.End != nil {
+			g.ends.Push(in.index)
+		}
+		g.apply(g.barriers.End(in.index), nil)
 	case item.Err != nil:
-		g.shutDown(item.Err)
+		g.end(item.Err)
 	}
 }
 
-// endTurn reports what the current input has had read, and sends it to the back.
-func (g *Gate) endTurn() {
-	in := g.current
-	if in == nil {
-		return
+// unreported returns what has been read since the last report.
+func (g *Gate) unreported() channel.Turn {
+	turn := channel.Turn{
+		Bytes: g.pos - g.reportedPos, Records: int(g.records - g.reportedRecords), Restored: len(g.current.restored) > 0,
 	}
-	read, segments := g.pos, 0
-	g.current, g.data, g.pos, g.stop = nil, nil, 0, 0
-	if in.piece.Data = in.piece.Data[read:]; len(in.piece.Data) == 0 {
-		if in.piece.Last {
-			segments = 1
+	g.reportedPos, g.reportedRecords = g.pos, g.records
+	return turn
+}
+
+// report tells the current input's queue how far it has been read, and frees nothing.
+func (g *Gate) report() {
+	if in := g.current; in != nil && g.pos > g.reportedPos {
+		turn := g.unreported()
+		in.queue.Advance(turn, nil)
+		if g.debloater != nil {
+			g.debloater.count(in.index, turn.Bytes)
 		}
-		in.piece.Release()
-		in.piece = channel.Piece{}
 	}
-	g.bytes += int64(read)
-	g.tally()
-	if !in.restored {
-		in.progress.Consumed += int64(read)
-		in.queue.Report(in.progress, segments)
+}
+
+// endTurn reports, frees what has been read to its end, and sends the input to
+// the back. No record may be lent.
+func (g *Gate) endTurn() {
+	in, read, turn := g.current, g.pos, g.unreported()
+	g.current, g.data, g.pos, g.length, g.reportedPos = nil, nil, 0, 0, 0
+	var next *channel.Piece
+	switch {
+	case turn.Restored:
+		g.consumeRestored(in, read)
+	case read < in.piece.Size:
+		in.piece.Size -= read
+		in.piece.Data = in.piece.Data[read:]
+	default:
+		turn.Frees, next = in.piece.Last, &in.piece
+		in.piece.Data, in.piece.Size, in.piece.Last = nil, 0, false
+	}
+	again := in.queue.Advance(turn, next)
+	if next != nil && g.barriers.Copied(in.index) {
+		g.copyPiece(in)
 	}
 	if g.debloater != nil {
-		g.debloater.count(in, read)
+		g.debloater.count(in.index, turn.Bytes)
 	}
-	if g.ready.Empty() {
-		g.again = in
-	} else {
-		g.ready.Push(&in.turn)
+	if g.rota.collect(g.inputs); again {
+		g.rota.list(in)
 	}
+}
+
+// unread returns the fragments that an input has in hand.
+func (g *Gate) unread(in *input) []byte {
+	var pos int
+	if g.current == in {
+		pos = g.pos
+	}
+	switch {
+	case len(in.restored) > 0:
+		return in.restored[pos:]
+	case pos == in.piece.Size:
+		return nil
+	case in.piece.IsBare:
+		return channel.AppendFragment(nil, in.piece.Data, in.piece.Flags)
+	}
+	return in.piece.Data[pos:]
 }
 
 func (g *Gate) setIdle(idle bool) {
 	if idle == g.isIdle {
 		return
 	}
-	g.isIdle = idle
-	if idle {
+	if g.isIdle = idle; idle {
 		g.idle.Start()
 	} else {
 		g.idle.Stop()
+	}
+	if g.debloater != nil {
+		g.debloater.setIdle(idle)
 	}
 }

@@ -63,9 +63,9 @@ func (d *Decoder[T]) Read(ctx context.Context) (T, error) { return d.value(d.gat
 func (d *Decoder[T]) TryRead() (T, error) { return d.value(d.gate.TryRead()) }
 
 // Values is [Gate.Records] for values.
-func (d *Decoder[T]) Values(ctx context.Context) iter.Seq2[T, error] {
+func (d *Decoder[T]) Values(ctx context.Context, outputs ...*Writer) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		for record, err := range d.gate.Records(ctx) {
+		for record, err := range d.gate.Records(ctx, outputs...) {
 			if value, err := d.value(record, err); !yield(value, err) || err != nil {
 				return
 			}

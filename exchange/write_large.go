@@ -1,115 +1,114 @@
 package exchange
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
-	"github.com/headrace/headrace/buffer"
+	"github.com/headrace/headrace/internal/admit"
 	"github.com/headrace/headrace/internal/channel"
 	"github.com/headrace/headrace/pool"
 )
 
-// This file writes records that are larger than a segment. It runs under Writer.mu.
+// This file writes a record that is larger than a segment. If the pool has room,
+// it is copied once, into a block under a lease. If not, it is handed over.
 
-// writeFragments spreads a record over segments, starting with what is left of the open one.
-func (w *Writer) writeFragments(r request, c *cursor, payload []byte, flags channel.Flags) error {
-	size := channel.HeaderSize + len(payload)
-	allowance, err := w.admit(r, c, size, false)
+func (w *Writer) writeLarge(ctx context.Context, c *cursor, payload []byte, flags channel.Flags) error {
+	if ctx == nil {
+		w.lender.settle() // its charge must not keep the record out
+	}
+	_, size := channel.Span(len(payload), w.segmentSize)
+	segments := (len(payload)-1)/w.segmentSize + 1
+	var limits admit.Channel
+	roomy, err := w.admitLarge(ctx, c, size, segments, &limits)
 	if err != nil {
 		return err
 	}
-	var reserved []buffer.Buffer
-	if !r.wait {
-		if reserved, err = w.reserve(c, len(payload)); err != nil {
-			return err
-		}
+	lease, err := pool.Lease{}, pool.ErrExhausted
+	if roomy {
+		lease, err = w.buffers.TryLease(int64(segments) * int64(w.segmentSize))
 	}
-	for begun := false; ; begun = true {
-		if len(c.data)-c.pos <= channel.HeaderSize {
-			if len(reserved) > 0 {
-				w.open(c, reserved[0])
-				reserved = reserved[1:]
-			} else if err := w.nextSegment(r, c, begun); err != nil {
-				return err
-			} else if err := w.allowance(c, 0).Err; err != nil {
-				return err
-			}
-		}
-		var part []byte
-		var partFlags channel.Flags
-		if part, partFlags, payload, flags = channel.Fragment(payload, flags, len(c.data)-c.pos); len(payload) == 0 {
-			w.commit(c, part, partFlags, allowance)
-			c.end = 0 // the allowance is out of date
-			if allowance.Room < 2*int64(size) {
-				w.noteFull(c, size)
-			}
-			return nil
-		}
-		c.put(part, partFlags)
-		c.publish()
+	switch {
+	case err == nil:
+		err = w.queueLarge(c, payload, flags, segments, lease)
+	case errors.Is(err, pool.ErrClosed) || errors.Is(err, pool.ErrRequestTimeout):
+		return w.errorFor(err)
+	case ctx != nil:
+		err = w.handOver(ctx, c, payload, flags, segments)
+	default:
+		err = w.refuseLarge(c, payload, flags, segments)
 	}
+	if err == nil && limits.Window != admit.NoWindow && limits.IsLast(size) {
+		w.noteFull(c, size)
+	}
+	return err
 }
 
-// reserve takes every segment that the rest of a large record needs, or none.
-func (w *Writer) reserve(c *cursor, size int) ([]buffer.Buffer, error) {
+// admitLarge waits for the channels, and reports whether the pool may be asked.
+func (w *Writer) admitLarge(ctx context.Context, c *cursor, size, segments int, limits *admit.Channel) (roomy bool, _ error) {
 	for {
-		perSegment := w.segmentSize - channel.HeaderSize
-		need := (size - max(0, len(c.data)-c.pos-channel.HeaderSize) + perSegment - 1) / perSegment
-		inUse := w.pool.Stats().InUse
-		if reserved, err := w.takeAll(c, need); !errors.Is(err, pool.ErrExhausted) {
-			return reserved, err
-		}
-		hopeless := need-w.config.Overdraft > w.share.Max || inUse == 0 && w.pool.Held() >= w.share.Required
-		if hopeless {
-			return nil, fmt.Errorf("%w for TryWrite: it needs %d buffers at once, from a pool of %d; use Write",
-				ErrRecordTooLarge, need, w.pool.Size())
-		}
-		// With nothing open, the readers alone can free the whole pool.
-		if !w.sealAll() {
-			if w.producer.Failed.Load() > 0 {
-				return nil, w.failure()
-			}
-			w.refusedAt.Store(int32(inUse))
-			if inUse == 0 {
-				w.holdIdle(min(need, w.pool.Size()) - 1)
-			}
-			return nil, ErrWouldBlock
-		}
-	}
-}
-
-// holdIdle takes up to n buffers until the next write, so that a starved pool is
-// not available before it has grown.
-func (w *Writer) holdIdle(n int) {
-	for range n {
-		if b, err := w.pool.TryGet(); err == nil {
-			w.held = append(w.held, b)
-		}
-	}
-}
-
-func (w *Writer) releaseHeld() {
-	for _, b := range w.held {
-		b.Release()
-	}
-	w.held = w.held[:0]
-}
-
-func (w *Writer) takeAll(c *cursor, n int) ([]buffer.Buffer, error) {
-	if n-w.config.Overdraft > w.share.Max || !w.pool.IsAvailableFor(c.account) {
-		return nil, pool.ErrExhausted
-	}
-	taken := w.reserved[:0]
-	for range n {
-		b, err := w.pool.TryGetFor(c.account)
+		verdict, err := w.decide(ctx, c, size, limits)
 		if err != nil {
-			for _, b := range taken {
-				b.Release()
-			}
-			return nil, err
+			return false, err
 		}
-		taken = append(taken, b)
+		if ctx == nil {
+			if most := w.buffers.mostAtOnce(); segments > most {
+				_ = w.ask(c, channel.HeaderSize, limits) // so that no window stays shut for it
+				return false, fmt.Errorf("%w for TryWrite: it needs %d buffers at once, from a pool that can hold %d; use Write",
+					ErrRecordTooLarge, segments, most)
+			}
+		}
+		if verdict == admit.Open || verdict == admit.WaitForSegment && !limits.Full {
+			return verdict == admit.Open, nil
+		}
+		w.flushInto(c)
+		if err := w.block(ctx, nil); err != nil {
+			return false, err
+		}
 	}
-	w.reserved = taken
-	return taken, nil
 }
+
+// copyLarge returns a block for which a lease of so many segments pays.
+func (w *Writer) copyLarge(payload []byte, segments int) *channel.Block {
+	block := w.lender.blocks.Exact(segments * w.segmentSize)
+	block.Data = append(block.Data, payload...)
+	return block
+}
+
+// sealBefore hands over what has been written to c's channels.
+func (w *Writer) sealBefore(c *cursor, payload []byte) {
+	w.sealOthers(c, payload)
+	w.seal(c, 0, payload)
+}
+
+func (w *Writer) queueLarge(c *cursor, payload []byte, flags channel.Flags, segments int, lease pool.Lease) error {
+	large := channel.NewLarge(&w.producer, w.copyLarge(payload, segments), lease, flags)
+	defer large.Release()
+	w.sealBefore(c, payload)
+	for _, q := range c.queues {
+		q.AppendLarge(large, 0)
+	}
+	_, size := channel.Span(len(payload), w.segmentSize)
+	w.count(recordsIn(flags), size)
+	return w.readmit(c)
+}
+
+// refuseLarge answers a TryWrite for which the pool has no room now. It changes
+// nothing while the readers have anything else to give back.
+func (w *Writer) refuseLarge(c *cursor, payload []byte, flags channel.Flags, segments int) error {
+	if err := w.lostErr(); err != nil {
+		return err
+	}
+	open := w.openSegments()
+	if w.room.isDrained(open) {
+		if open = 0; !w.sealAll(payload) && w.room.hasLeave() {
+			// Other pools hold the memory, perhaps behind a barrier that waits for this task.
+			return w.queueLarge(c, payload, flags, segments, w.charge(segments*w.segmentSize))
+		}
+	}
+	w.room.open.Store(int32(open))
+	w.room.refused.Store(int32(segments))
+	return ErrWouldBlock
+}
+
+func (w *Writer) charge(bytes int) pool.Lease { return w.producer.Account.Budget.Charge(int64(bytes)) }

@@ -5,20 +5,16 @@ import (
 	"io"
 	"math"
 	"sync"
-	"time"
+	"sync/atomic"
 
-	"go.uber.org/atomic"
-
-	"github.com/headrace/headrace/buffer"
-	"github.com/headrace/headrace/debloat"
+	"github.com/headrace/headrace/internal/admit"
+	"github.com/headrace/headrace/internal/apportion"
 	"github.com/headrace/headrace/internal/channel"
 	"github.com/headrace/headrace/internal/signal"
-	"github.com/headrace/headrace/internal/stopwatch"
 	"github.com/headrace/headrace/pool"
 )
 
-// All as a target sends a record to every channel. It is stored once. Changing
-// between All and single targets hands over the segments being filled.
+// All as a target sends a record to every channel, in order with the records for single targets.
 const All = math.MinInt32 // far from anything that a faulty hash would give
 
 // A Channel is one ordered stream of records, to be given to one gate or offered
@@ -27,42 +23,29 @@ type Channel channel.Queue
 
 // A Writer sends records to a fixed number of targets, numbered from 0.
 type Writer struct {
-	// The owner's goroutine writes a record that fits without any lock. All else,
-	// from any goroutine, holds mu, which is never held across a wait.
+	// The owner's goroutine takes no lock of the writer's. Other goroutines reach it
+	// through the queues, which alert a cursor's tail, and through the parts that say so.
 
 	cursors   []cursor // one for each target
 	all       cursor
 	maxRecord int
+	burst     burst
+	busy      bool // a call is under way that is not done in a few instructions
+	lender    lender
+	copies    copies
+	barriers  writerBarriers
 
-	// These belong to the owner's goroutine.
-	available   bool // IsAvailable said so, and nothing has been taken since
-	mayOverdraw bool // the task is finishing the record at hand
-	lastBarrier uint64
-	scratch     scratch
-	reserved    []buffer.Buffer // kept for its capacity
-
-	config      Config
 	segmentSize int
-	share       pool.Share
-	pool        *pool.Local
 	queues      []*channel.Queue
 	producer    channel.Producer
+	buffers     writerPool
+	room        backPressure
+	flusher     flusher
 
-	wake, ready chan struct{} // for a blocked write, and for Available
-	awaited     atomic.Bool   // somebody waits on ready
-	shut        atomic.Bool   // err is set
-	refusedAt   atomic.Int32  // buffers in use when TryWrite found too few, or 0
-	soft, hard  stopwatch.Stopwatch
-
-	mu              sync.Mutex
-	err             error // why nothing more can be written
-	begun, finished bool
-	held            []buffer.Buffer
-	unflushed       []*cursor
-	flushTimer      *time.Timer
-	segments        []int // that each target's window can use
-	totalSegments   int64
-	records, bytes  int64 // in sealed segments
+	mu       sync.Mutex            // orders the endings, and guards the counts
+	err      atomic.Pointer[error] // why nothing more can be written
+	finished bool
+	counts   writerCounts
 }
 
 // NewWriter returns a writer whose channels have no readers yet. For an edge in
@@ -71,39 +54,31 @@ func NewWriter(budget *pool.Global, targets int, config Config) (*Writer, error)
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}
-	share, err := config.Buffers.Output(targets)
-	if err != nil {
-		return nil, err
-	}
-	limit := channel.Unlimited(budget.SegmentSize())
+	limit := admit.Unlimited(budget.SegmentSize())
 	if config.Debloat.Enabled {
-		sizer, err := debloat.New(config.Debloat, debloat.Input{SegmentSize: budget.SegmentSize(), Channels: 1})
+		splitter, err := apportion.New(config.Debloat, budget.SegmentSize(), 1)
 		if err != nil {
 			return nil, err
 		}
-		limit = channelLimit(sizer.Limit(), 1, budget.SegmentSize())
+		limit = splitter.Limit(0)
 	}
-	w := &Writer{
-		maxRecord: config.MaxRecordSize, config: config, segmentSize: budget.SegmentSize(), share: share,
-		wake: make(chan struct{}, 1), ready: make(chan struct{}, 1),
-	}
-	w.producer.Changed = w.changed
-	// Besides the targets' accounts there is one for All, and one that stays empty.
-	w.pool, err = budget.NewLocal(pool.LocalConfig{
-		Share: share, Overdraft: config.Overdraft, Notify: w.changed,
-		Subpartitions: targets + 2, MaxPerSubpartition: max(2, config.MaxBuffersPerChannel),
-	})
-	if err != nil {
+	w := &Writer{maxRecord: config.MaxRecordSize, segmentSize: budget.SegmentSize()}
+	w.producer.Account.Budget, w.producer.Changed = budget, w.room.changed
+	w.lender.account.Budget = budget
+	w.room.init(&w.producer, &w.err)
+	w.flusher.timeout = config.FlushTimeout
+	if err := w.buffers.init(budget, targets, config, w.producer.Changed); err != nil {
 		return nil, err
 	}
-	w.cursors, w.queues, w.segments = make([]cursor, targets), make([]*channel.Queue, targets), make([]int, targets)
-	for i := range targets {
-		w.queues[i] = channel.NewQueue(&w.producer, w.segmentSize, limit, config.FlushTimeout == 0)
-		w.cursors[i].account, w.cursors[i].queues = i, w.queues[i:i+1]
-		w.segments[i] = share.Max
+	if w.room.pool = w.buffers.Local; config.GrowBuffers {
+		w.producer.Grown = w.buffers.grow
 	}
-	w.all.account, w.all.queues = targets, w.queues
-	w.totalSegments = int64(targets) * int64(share.Max)
+	w.cursors, w.queues = make([]cursor, targets), make([]*channel.Queue, targets)
+	for i := range targets {
+		w.queues[i] = channel.NewQueue(&w.producer, w.segmentSize, max(2, config.MaxBuffersPerChannel), limit, config.FlushTimeout == 0)
+		w.cursors[i].first, w.cursors[i].queues = i, w.queues[i:i+1]
+	}
+	w.all.queues = w.queues
 	return w, nil
 }
 
@@ -113,33 +88,30 @@ func (w *Writer) Targets() int { return len(w.queues) }
 // Channel returns the channel to a target, for [NewGate] or a remote connection.
 func (w *Writer) Channel(target int) *Channel { return (*Channel)(w.queues[target]) }
 
-// Finish ends every channel's stream after the records written, and does not
-// wait for them to be read. It returns an error if some will not be, because a
-// reader has gone away or the writer has failed.
-func (w *Writer) Finish() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.err == nil {
-		w.sealAll()
-		for _, q := range w.queues {
-			q.End()
-		}
-		w.finished = true
-		w.shutDown(ErrClosed)
+const sharedWriter = "headrace: two goroutines are using one Writer"
+
+// enter begins a call that is not done in a few instructions. The caller defers leave.
+func (w *Writer) enter() {
+	if w.busy {
+		panic(sharedWriter)
 	}
-	if !w.finished {
-		return w.err
-	}
-	return w.failure()
+	w.busy = true
 }
 
-// Wait blocks, after Finish, until every reader has seen the end of its stream,
-// or one has failed. A process should wait before it closes a connection.
-func (w *Writer) Wait(ctx context.Context) error {
-	for int(w.producer.Terminated.Load()) < len(w.queues) && w.producer.Failed.Load() == 0 {
-		if err := signal.Wait(ctx, w.wake); err != nil {
-			return err
-		}
+func (w *Writer) leave() { w.busy = false }
+
+// shutErr returns why nothing more can be written, or nil.
+func (w *Writer) shutErr() error {
+	if err := w.err.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// lostErr is shutErr, or else the error of a channel that has failed.
+func (w *Writer) lostErr() error {
+	if err := w.shutErr(); err != nil || w.producer.Failed.Load() == 0 {
+		return err
 	}
 	return w.failure()
 }
@@ -152,6 +124,39 @@ func (w *Writer) failure() error {
 		}
 	}
 	return nil
+}
+
+// Finish ends every channel's stream after the records written, and does not
+// wait for them to be read. It returns an error if some will not be, because a
+// reader has gone away or the writer has failed.
+func (w *Writer) Finish() error {
+	w.enter()
+	defer w.leave()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.shutErr() == nil {
+		w.sealAll(nil)
+		for _, q := range w.queues {
+			q.End()
+		}
+		w.finished = true
+		w.shutDown(ErrClosed)
+	}
+	if !w.finished {
+		return w.shutErr()
+	}
+	return w.failure()
+}
+
+// Wait blocks, after Finish, until every reader has seen the end of its stream,
+// or one has failed. A process should wait before it closes a connection.
+func (w *Writer) Wait(ctx context.Context) error {
+	for int(w.producer.Terminated.Load()) < len(w.queues) && w.producer.Failed.Load() == 0 {
+		if err := signal.Wait(ctx, w.room.wake); err != nil {
+			return err
+		}
+	}
+	return w.failure()
 }
 
 // Close is Fail with [ErrClosed], unless the writer has finished: then its
@@ -173,60 +178,40 @@ func (w *Writer) Fail(cause error) {
 	w.fail(failureCause(cause))
 }
 
+// fail leaves the owner's fields alone. The owner may be in the middle of a
+// record: the queues orphan the segments that it is filling, and alert it.
 func (w *Writer) fail(cause error) {
-	// The owner may be in the middle of a record, with no lock to keep it out. The
-	// queues orphan the segments that it is filling, and the alert tells it afterwards.
-	for c := range w.openCursors {
-		c.tail.Alert()
+	if w.shutErr() == nil {
+		w.shutDown(cause)
 	}
-	err := &PeerError{"writer", cause}
+	err := &PeerError{Side: "writer", Cause: cause}
 	for _, q := range w.queues {
 		q.Terminate(err)
-	}
-	if w.err == nil {
-		w.shutDown(cause)
 	}
 }
 
 func (w *Writer) shutDown(cause error) {
-	w.err = cause
-	w.shut.Store(true)
-	if w.flushTimer != nil {
-		w.flushTimer.Stop()
-	}
-	w.releaseHeld()
-	w.pool.Close()
+	w.err.Store(&cause)
+	w.flusher.stop()
+	w.buffers.Close()
+	w.barriers.account.Close()
+	w.lender.account.Close()
 }
 
-// WriterStats is a snapshot of a writer.
-type WriterStats struct {
-	// Records and Bytes count what was written, a broadcast once. Bytes includes
-	// events and 4 bytes of framing per record.
-	Records, Bytes int64
-	// QueuedBuffers are held at this end. QueuedBytes are written and not yet
-	// known to be read, wherever they are.
-	QueuedBuffers int
-	QueuedBytes   int64
-	Pool          pool.LocalStats
-	// SoftBackPressure is time spent waiting on Available, and HardBackPressure
-	// time spent blocked in a write.
-	SoftBackPressure, HardBackPressure time.Duration
-}
-
-// Stats returns a snapshot.
-func (w *Writer) Stats() WriterStats {
-	stats := WriterStats{Pool: w.pool.Stats(), SoftBackPressure: w.soft.Elapsed(), HardBackPressure: w.hard.Elapsed()}
-	for _, q := range w.queues {
-		depth := q.Depth()
-		stats.QueuedBuffers += depth.Buffers
-		stats.QueuedBytes += depth.Bytes
-	}
+// Ended says how the writer's streams have ended: nil if they have not, a
+// [*PeerError] if a reader went away first, io.EOF after Finish, and otherwise
+// what was given to Fail, or [ErrClosed]. A supervisor learns from it that a task
+// has left its work undone.
+func (w *Writer) Ended() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	stats.Records, stats.Bytes = w.records, w.bytes
-	for c := range w.openCursors {
-		stats.Records += int64(c.tail.Records())
-		stats.Bytes += int64(c.tail.Len())
+	for _, q := range w.queues {
+		if gone, ok := q.Err().(*PeerError); ok && gone.Side == "reader" { //nolint:errorlint // never wrapped
+			return gone
+		}
 	}
-	return stats
+	if w.finished {
+		return io.EOF
+	}
+	return w.shutErr()
 }

@@ -16,11 +16,11 @@ const (
 // Config sets up a connection. The two ends may differ.
 type Config struct {
 	// Timeout is how long the peer may take over the handshake, stay silent, or
-	// leave a write unread. Keep-alives fill the pauses, and a dead peer is found
+	// read nothing. Keep-alives fill the pauses, and a dead peer is found
 	// within 1.25 times this.
 	Timeout time.Duration
 	// MaxChannels is the number of channels that the peer may have requested at once.
-	// It may also have closed as many before they were offered.
+	// As many names are remembered of which one end left before the other came.
 	MaxChannels int
 }
 

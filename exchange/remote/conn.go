@@ -3,6 +3,7 @@ package remote
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"sync"
 	"time"
@@ -26,8 +27,11 @@ const (
 // one that receives. Its methods are safe for concurrent use.
 type Conn struct {
 	bytesSent, bytesReceived atomic.Int64 // first, for 32-bit alignment
+	pacer                    pacer
 
 	conn         net.Conn
+	address      string // the peer's
+	opened       time.Time
 	segmentSize  int
 	config, peer Config
 
@@ -42,33 +46,38 @@ type Conn struct {
 	running  atomic.Int32
 	done     chan struct{}
 
-	mu        sync.Mutex
-	err       error
-	lastWords *time.Timer
-	offers    map[Name]*pairing // by stream
-	sending   map[uint32]*outgoing
-	receiving map[uint32]*incoming
-	nextID    uint32
-	abandoned int // pairings that only remember a reader's failure
+	mu         sync.Mutex
+	err        error
+	lastWords  *time.Timer
+	offers     map[stream]*pairing
+	sending    map[uint32]*outgoing
+	receiving  map[uint32]*incoming
+	nextID     uint32
+	departures departures
 }
 
 // Open shakes hands over conn and starts to serve it. It takes conn, and closes
-// it if it fails. The context bounds only the handshake. Both ends must have
+// it if it fails. The context, and any deadline that conn has, bound only the handshake. Both ends must have
 // budgets of the same segment size.
 func Open(ctx context.Context, conn net.Conn, budget *pool.Global, config Config) (*Conn, error) {
 	c := &Conn{
-		conn: conn, segmentSize: budget.SegmentSize(), config: config,
+		conn: conn, address: fmt.Sprint(conn.RemoteAddr()), segmentSize: budget.SegmentSize(), config: config,
 		wake: make(chan struct{}, 1), done: make(chan struct{}),
-		offers: map[Name]*pairing{}, sending: map[uint32]*outgoing{}, receiving: map[uint32]*incoming{},
+		offers: map[stream]*pairing{}, sending: map[uint32]*outgoing{}, receiving: map[uint32]*incoming{},
 	}
 	err := config.Validate()
 	if err == nil {
-		c.peer, err = handshake(ctx, conn, c.segmentSize, config)
+		if c.peer, err = handshake(ctx, conn, c.segmentSize, config); err != nil {
+			err = fmt.Errorf("%w with %s: %w", ErrHandshake, c.address, signal.NotEOF(err))
+		}
 	}
 	if err != nil {
 		closePromptly(conn)
 		return nil, err
 	}
+	_ = conn.SetDeadline(time.Time{}) // fails only if it has none, or has closed
+	c.opened = time.Now()
+	c.pacer.init(c)
 	c.hangUp = sync.OnceFunc(func() {
 		c.hungUp.Store(true)
 		signal.Nudge(c.wake)
@@ -146,29 +155,35 @@ func (c *Conn) failChannels(cause error) bool {
 		c.mu.Unlock()
 		return false
 	}
-	c.err = &ConnError{signal.NotEOF(cause)}
-	var queues []*channel.Queue
+	c.err = &ConnError{Err: signal.NotEOF(cause), Peer: c.address}
+	queues := map[*channel.Queue]Name{}
 	for _, p := range c.offers {
-		if p.queue != nil {
-			queues = append(queues, p.queue)
-		}
+		queues[p.queue] = p.name
+	}
+	for _, out := range c.sending {
+		queues[out.queue.Load()] = out.name
 	}
 	for _, in := range c.receiving {
 		if !in.ended.Load() { // a stream that has arrived whole can still be read
-			queues = append(queues, in.inlet.Queue)
+			queues[in.inlet.Queue] = in.name
 		}
 	}
+	delete(queues, nil)
+	clear(c.offers)
+	c.departures.Init()
 	c.mu.Unlock()
-	for _, q := range queues {
-		q.Terminate(c.err)
+	for q, name := range queues {
+		q.Terminate(c.errorOn(name, c.err))
 	}
 	return true
 }
 
-func (c *Conn) speak(turn *fifo.Turn[speaker]) {
-	if c.speakers.Push(turn) {
-		signal.Nudge(c.wake)
+// errorOn says which channel an error is about, and where.
+func (c *Conn) errorOn(name Name, err error) error {
+	if _, saysWhere := err.(*ConnError); saysWhere { //nolint:errorlint // never wrapped
+		return fmt.Errorf("channel %v: %w", name, err)
 	}
+	return fmt.Errorf("channel %v to %s: %w", name, c.address, err)
 }
 
 // Close fails the channels that are not complete, tells the peer, and closes the

@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -62,11 +63,18 @@ func TestBothDirectionsAtOnce(t *testing.T) {
 
 func TestStats(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := newPeer(t)
+		p := newDeafPeer(t, remote.DefaultConfig(), usualHello())
+		var sent atomic.Int64
+		sent.Store(int64(len(batch(frame{Kind: kindPing}))))
+		go func() {
+			for frames, err := readBatch(p.wire); err == nil; frames, err = readBatch(p.wire) {
+				sent.Add(int64(len(batch(frames...))))
+			}
+		}()
 		p.gate(stream(0))
-		script := batch(request(0, stream(0), 2), request(1, stream(1), 2))
+		script := batch(request(0, stream(0)), request(1, stream(1)))
 		p.write(script)
-		want := remote.Stats{BytesSent: int64(len(batch(p.heard()...))), BytesReceived: int64(len(script)), Sending: 2, Receiving: 1}
+		want := remote.Stats{BytesSent: sent.Load(), BytesReceived: int64(len(script)), Sending: 2, Receiving: 1}
 		require.Equal(t, want, p.Stats())
 		p.Close()
 		require.Zero(t, p.Stats().Sending+p.Stats().Receiving)
@@ -83,9 +91,9 @@ func TestBatchesHaveAtMost64Frames(t *testing.T) {
 			for id := range uint64(5) {
 				require.NoError(t, w.CancelBarrier(id))
 			}
-			p.send(request(uint32(i), name, 2))
+			p.send(request(uint32(i), name))
 		}
-		p.send(request(15, stream(0), 2)) // its refusal makes the count odd
+		p.send(request(15, stream(0))) // its refusal makes the count odd
 		p.sizedGate(sizing(0, 1), streams(70)...)
 		require.Len(t, p.listen().heard(), 2+15*5+1+70*2)
 	})
@@ -106,9 +114,14 @@ func TestBatchesCloseAtHalfAMebibyte(t *testing.T) {
 		require.NoError(t, a.Offer(stream(0), w.Channel(0)))
 		synctest.Wait()
 		tapped.written.Next(helloSize)
-		frames, err := readBatch(&tapped.written)
-		require.NoError(t, err)
-		require.Equal(t, 4, len(frames))
+		var sent int
+		for tapped.written.Len() > 0 {
+			frames, err := readBatch(&tapped.written)
+			require.NoError(t, err)
+			require.LessOrEqual(t, len(only(kindData, frames)), 4)
+			sent += len(only(kindData, frames))
+		}
+		require.Equal(t, 8, sent)
 	})
 }
 
@@ -121,12 +134,12 @@ func timeout(d time.Duration) remote.Config {
 func TestKeepAlivesSuitThePeersTimeout(t *testing.T) {
 	for _, theirs := range []time.Duration{100 * time.Millisecond, 7 * time.Second, 24 * time.Hour} {
 		bubble(t, theirs.String(), func(t *testing.T) {
-			p := newDeafPeer(t, remote.DefaultConfig(), hello(1, segmentSize, 1, theirs))
+			p := newDeafPeer(t, remote.DefaultConfig(), hello(2, segmentSize, 1, theirs))
 			for range 20 {
 				since := time.Now()
 				frames, err := readBatch(p.wire)
 				require.NoError(t, err)
-				require.Empty(t, frames)
+				require.True(t, len(frames) == 1 && isAboutTheLink(frames[0]))
 				require.LessOrEqual(t, time.Since(since), theirs/2)
 				require.GreaterOrEqual(t, time.Since(since), min(theirs, 15*time.Second)/8, "no chatter")
 				p.send()
@@ -153,7 +166,7 @@ func TestSilentPeerIsFoundInTheStatedTime(t *testing.T) {
 		for _, theirs := range []time.Duration{time.Second, 14 * time.Second, time.Hour} {
 			for _, lastHeard := range []time.Duration{0, time.Millisecond, ours / 3} {
 				bubble(t, fmt.Sprint(ours, theirs, lastHeard), func(t *testing.T) {
-					p := newDeafPeer(t, timeout(ours), hello(1, segmentSize, 1, theirs)).listen()
+					p := newDeafPeer(t, timeout(ours), hello(2, segmentSize, 1, theirs)).listen()
 					g, w := p.gate(stream(0)), p.offer(stream(0), "a")
 					time.Sleep(lastHeard)
 					p.write(batch(data(0, last, "half a frame"))[:25])
@@ -175,14 +188,14 @@ func TestPeerThatTalksButDoesNotReadIsFound(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newDeafPeer(t, timeout(time.Second), usualHello())
 		w := p.offer(stream(0), fullRecord, fullRecord)
-		p.send(request(0, stream(0), 2), credit(0, 1000))
+		p.send(request(0, stream(0)), credit(1000))
 		since := time.Now()
 		for !isClosed(p.Done()) && time.Since(since) < time.Minute {
 			_ = w.TryWrite(0, []byte(fullRecord)) // until the pool is full
 			time.Sleep(10 * time.Millisecond)
-			p.send(credit(0, 1000))
+			p.send(credit(1000))
 		}
-		require.ErrorContains(t, p.Err(), "left a write unread for 1s")
+		require.ErrorContains(t, p.Err(), "has read nothing for 1s")
 		require.InDelta(t, 1.125, time.Since(since).Seconds(), 0.125)
 		require.ErrorIs(t, wait(t, w), remote.ErrTimeout)
 		require.LessOrEqual(t, p.budget.Stats().PeakHeld, 10)
@@ -240,7 +253,7 @@ func TestStreamThatArrivedWholeOutlivesTheConnection(t *testing.T) {
 		<-p.Done()
 		requireStream(t, whole, "a")
 		err := readError(t, cut)
-		require.EqualError(t, err, "connection lost: the peer hung up without a goodbye: unexpected EOF")
+		require.EqualError(t, err, `channel "edge" 1->0 attempt 0: connection to pipe lost: `+"the peer hung up without a goodbye: unexpected EOF")
 		require.NotErrorIs(t, err, io.EOF)
 	})
 }
@@ -250,7 +263,7 @@ func TestCloseFirstSaysWhyChannelsFailed(t *testing.T) {
 		p := newDeafPeer(t, remote.DefaultConfig(), usualHello())
 		w, g := p.offer(stream(0)), p.gate(stream(0))
 		p.offer(stream(1))
-		p.send(request(5, stream(0), 2), request(6, stream(1), 2)) // the sender is stuck in a write
+		p.send(request(5, stream(0)), request(6, stream(1))) // the sender is stuck in a write
 		w.Fail(errors.New("writer's"))
 		g.Fail(errors.New("reader's"))
 		go p.Close()
@@ -259,7 +272,7 @@ func TestCloseFirstSaysWhyChannelsFailed(t *testing.T) {
 			{Kind: kindFail, Flags: 1, Channel: 5, Payload: "writer's"},
 			{Kind: kindClose, Flags: 1, Payload: "reader's"},
 			{Kind: kindGoodbye},
-		}, p.listen().heard()[2:])
+		}, slices.DeleteFunc(p.listen().heard(), func(f frame) bool { return f.Kind < kindClose }))
 	})
 }
 

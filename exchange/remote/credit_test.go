@@ -32,21 +32,23 @@ func fullRecords(n int) []string { return slices.Repeat([]string{fullRecord}, n)
 
 func TestFirstCreditIsTheExclusiveShare(t *testing.T) {
 	for _, test := range []struct {
-		sizing              pool.Sizing
-		exclusive, required int
+		sizing                    pool.Sizing
+		exclusive, keep, required int
 	}{
-		{pool.DefaultSizing(), 2, 7},
-		{sizing(5, 1), 5, 16},
-		{sizing(0, 8), 0, 1},
-		{pool.Sizing{PerChannel: 2, Floating: 8, RequiredMax: 6}, 1, 6},
-		{pool.Sizing{PerChannel: 2, Floating: 8, RequiredMax: 3}, 0, 3},
+		{pool.DefaultSizing(), 2, 10, 7},
+		{sizing(5, 1), 5, 6, 16},
+		{sizing(0, 8), 0, 0, 1},
+		{pool.Sizing{PerChannel: 2, Floating: 8, RequiredMax: 6}, 1, 12, 6},
+		{pool.Sizing{PerChannel: 2, Floating: 8, RequiredMax: 3}, 0, 0, 3},
 	} {
 		bubble(t, fmt.Sprint(test.sizing), func(t *testing.T) {
 			p := newPeer(t)
 			p.sizedGate(test.sizing, streams(3)...)
 			var want []frame
 			for id, name := range streams(3) {
-				want = append(want, request(uint32(id), name, uint32(test.exclusive)), credit(uint32(id), uint32(test.exclusive)))
+				first := terms(uint32(test.exclusive))
+				first.Keep = uint32(test.keep)
+				want = append(want, request(uint32(id), name), first.frame(uint32(id), first.Exclusive))
 			}
 			require.Equal(t, want, p.heard())
 			require.Equal(t, test.required, p.budget.Stats().Required)
@@ -122,16 +124,17 @@ func TestNothingIsSentWithoutCredit(t *testing.T) {
 		bubble(t, fmt.Sprint(exclusive), func(t *testing.T) {
 			p := newPeer(t)
 			w := p.offer(stream(0), fullRecords(5)...)
-			p.send(request(0, stream(0), exclusive), credit(0, 0))
+			p.send(request(0, stream(0)), terms(exclusive).frame(0, 0))
 			time.Sleep(time.Second)
 			require.Equal(t, []frame{backlog(0, 5)}, p.heard())
 
 			require.NoError(t, w.Finish())
-			p.send(credit(0, 2))
+			require.Equal(t, uint8(final), only(kindBacklog, p.heard())[0].Flags)
+			p.send(terms(exclusive).frame(0, 2))
 			time.Sleep(time.Second)
-			require.Equal(t, []frame{data(0, last, fullRecord).withBacklog(4), data(0, last, fullRecord).withBacklog(3)}, p.heard())
+			require.Equal(t, []frame{data(0, last|final, fullRecord).withBacklog(4), data(0, last|final, fullRecord).withBacklog(3)}, p.heard())
 
-			p.send(credit(0, 3))
+			p.send(terms(exclusive).frame(0, 3))
 			frames := p.heard()
 			require.Len(t, only(kindData, frames), 3)
 			require.Len(t, only(kindEnd, frames), 1, "the end needs no credit")
@@ -143,7 +146,7 @@ func TestDebloatingReaderHearsOfQueuedBytes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPeer(t)
 		w := p.offer(stream(0))
-		p.send(request(0, stream(0), 2), progress(0, 0, 0, 16*8, segmentSize))
+		p.send(request(0, stream(0)), progress(0, 0, 16*8, segmentSize))
 		var told []uint32
 		for range 5 {
 			write(t, w, "a")
@@ -159,7 +162,7 @@ func TestFlushesOfOneSegmentCostOneCredit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPeer(t)
 		w := p.offer(stream(0))
-		p.send(request(0, stream(0), 1), credit(0, 1))
+		p.send(request(0, stream(0)), terms(1).frame(0, 1))
 		for _, record := range []string{"a", "b", "c"} {
 			write(t, w, record)
 			require.Equal(t, []frame{data(0, 0, record)}, p.heard())
@@ -176,9 +179,9 @@ func TestSegmentThatWasSentInFullComesBackAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPeer(t)
 		w := p.offer(stream(0))
-		p.send(request(0, stream(0), 0), credit(0, 1))
 		write(t, w, "a")
-		require.Equal(t, []frame{data(0, last, "a")}, p.heard())
+		p.send(request(0, stream(0)), terms(0).frame(0, 1))
+		require.Equal(t, []frame{data(0, last, "a")}, only(kindData, p.heard()))
 		require.NoError(t, w.TryWrite(0, []byte(fullRecord))) // seals the first, and there is nothing to say
 		require.Empty(t, p.heard())
 		require.Equal(t, 1, p.budget.Stats().InUse)
@@ -189,12 +192,12 @@ func TestIdleSenderYieldsFloatingCredit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPeer(t)
 		w := p.offer(stream(0), "a")
-		p.send(request(0, stream(0), 2), credit(0, 10))
+		p.send(request(0, stream(0)), credit(10))
 		p.heard()
 		time.Sleep(99 * time.Millisecond)
 		require.Empty(t, p.heard())
 		time.Sleep(time.Second)
-		require.Equal(t, []frame{{Kind: kindData, Flags: last}, {Kind: kindYield, Value: 7}}, p.heard())
+		require.Equal(t, []frame{{Kind: kindData, Flags: last}, {Kind: kindYield, Flags: idle, Value: 7}}, p.heard())
 
 		write(t, w, fullRecords(5)...)
 		require.Len(t, only(kindData, p.heard()), 2, "the exclusive credit is left")
@@ -205,7 +208,7 @@ func TestBusySenderKeepsItsCredit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPeer(t)
 		w := p.offer(stream(0))
-		p.send(request(0, stream(0), 2), credit(0, 100))
+		p.send(request(0, stream(0)), credit(100))
 		for range 20 {
 			write(t, w, fullRecord)
 			time.Sleep(30 * time.Millisecond)
@@ -217,7 +220,7 @@ func TestBusySenderKeepsItsCredit(t *testing.T) {
 func TestWindowThatCameBeforeTheOfferBinds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPeer(t)
-		p.send(request(0, stream(0), 2), progress(0, 100, 0, 3*segmentSize, segmentSize))
+		p.send(request(0, stream(0)), progress(100, 0, 3*segmentSize, segmentSize))
 		require.Equal(t, 3, fill(p.offer(stream(0))))
 	})
 }
@@ -225,7 +228,7 @@ func TestWindowThatCameBeforeTheOfferBinds(t *testing.T) {
 func TestWaitingNeighbourGetsAllFloatingBuffers(t *testing.T) {
 	for name, frames := range map[string][]frame{
 		"after an end":           {{Kind: kindEnd}},
-		"beside an open segment": {data(0, 0, "a"), {Kind: kindYield, Value: 8}},
+		"beside an open segment": {data(0, 0, "a"), {Kind: kindYield, Flags: idle, Value: 8}},
 	} {
 		bubble(t, name, func(t *testing.T) {
 			p := newPeer(t)
@@ -263,7 +266,7 @@ func TestCreditStopsAtWhatTheWindowCanUse(t *testing.T) {
 		config := debloatingConfig()
 		config.Buffers = sizing(0, 32)
 		p.configuredGate(config, streams(8)...)
-		window := le.Uint64([]byte(only(kindCredit, p.heard())[0].Payload[8:]))
+		window := grantIn(only(kindCredit, p.heard())[0]).Window
 		p.send(backlog(0, 1000))
 		require.EqualValues(t, (window+segmentSize-1)/segmentSize+1, p.granted()[0])
 	})

@@ -19,13 +19,15 @@ var (
 )
 
 // A ConnError is why a connection ended. Each channel that it had not finished
-// carrying fails with it.
+// carrying fails with an error that names the channel and wraps this one.
 type ConnError struct {
 	// Err is the network's error, or wraps one of this package's. It is never io.EOF.
 	Err error
+	// Peer is the address of the other end.
+	Peer string
 }
 
-func (e *ConnError) Error() string { return "connection lost: " + e.Err.Error() }
+func (e *ConnError) Error() string { return "connection to " + e.Peer + " lost: " + e.Err.Error() }
 
 func (e *ConnError) Unwrap() error { return e.Err }
 

@@ -20,6 +20,7 @@ const (
 	debloating    = 1 << (iota + 1)
 	lateReader
 	slowPeer
+	fixedBuffers
 )
 
 // FuzzReceiver gives any bytes, in steps of any size, to a connection that has a
@@ -34,10 +35,14 @@ func FuzzReceiver(f *testing.F) {
 		slices.Concat(batch(data(0, 0, "a"), data(1, last, "b")), batch(), batch(data(0, last, "c"), end(0), end(1))),
 		slices.Concat(batch(backlog(0, 3)), batch(piece(fragment("a", 1)), piece(fragment("b", 2)+fragment("e", 4))), batch(frame{Kind: kindYield, Value: 1})),
 		slices.Concat(batch(marker(0, 0, 1, time.Millisecond), data(1, last, "a")), batch(marker(1, 2, 1, -1), marker(0, 1, 2, -1), marker(1, 3, 2, -1))),
-		slices.Concat(batch(request(0, stream(0), 2), credit(0, 9)), batch(progress(0, 1, 5, 100, 16)), batch(frame{Kind: kindClose})),
-		slices.Concat(batch(request(0, stream(1), 1), credit(0, 9), request(1, attempt(1), 0)), batch(frame{Kind: kindFail, Flags: 1, Payload: "why"}, frame{Kind: kindGoodbye})),
+		slices.Concat(batch(request(0, stream(0)), credit(9)), batch(progress(1, 5, 100, 16)), batch(frame{Kind: kindClose})),
+		slices.Concat(batch(request(0, stream(1)), credit(9), request(1, attempt(1))), batch(frame{Kind: kindFail, Flags: 1, Payload: "why"}, frame{Kind: kindGoodbye})),
+		slices.Concat(batch(frame{Kind: kindPing, Value: 1}, frame{Kind: 200, Payload: "later"}), batch(frame{Kind: kindPong, Value: 1, Payload: string(longs(24, 5, 0))})),
+		slices.Concat(batch(frame{Kind: kindData, Flags: last, Extra: 150, Payload: fragment(fullRecord, 1)}, marker(1, 2, 1, -1)), batch(frame{Kind: kindBacklog, Flags: final, Backlog: 9})),
+		slices.Concat(batch(request(0, stream(0)), grant{0, 100, 70, 4, 16, 1, 3, 64}.frame(0, 2)), batch(frame{Kind: kindFail, Flags: 13, Value: 1, Extra: 2})),
+		slices.Concat(batch(marker(0, 0, 1, time.Millisecond), data(1, last, "a")), batch(marker(1, 2, 128, -1), marker(0, 1, 2, -1), marker(1, 3, 2, -1))),
 	} {
-		for _, setup := range []uint8{0, 2, 1 | debloating | slowPeer, 2 | lateReader} {
+		for _, setup := range []uint8{0, 2, 1 | debloating | slowPeer, 2 | lateReader, 2 | fixedBuffers} {
 			f.Add(setup, uint8(3), script)
 		}
 	}
@@ -51,6 +56,7 @@ func receiveAnything(t *testing.T, setup uint8, step int, script []byte) {
 	config := debloatingConfig()
 	config.Buffers.PerChannel, config.Buffers.Floating = int(setup&exclusiveBits), 2
 	config.Debloat.Enabled, config.MaxRecordSize, config.MaxSnapshotSize = setup&debloating != 0, 200, 300
+	config.GrowBuffers = setup&fixedBuffers == 0
 	g := p.configuredGate(config, streams(2)...)
 	g.Handle(exchange.Handlers{Barrier: func(exchange.Barrier, *exchange.Snapshot) error { return nil }})
 	finished, open := p.offer(stream(0), fullRecord, fullRecord, "a"), p.offer(stream(1), "b")
@@ -100,7 +106,7 @@ func receiveAnything(t *testing.T, setup uint8, step int, script []byte) {
 }
 
 func hasEnd(script []byte, id uint32) bool {
-	for i := range len(script) - 15 {
+	for i := range len(script) - 19 {
 		if script[i] == kindEnd && bytes.HasPrefix(script[i+4:], words(id, 0)) {
 			return true
 		}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -43,24 +44,33 @@ func (t *tap) printTo(tb testing.TB, out io.Writer, side string) {
 	if bytes.HasPrefix(t.written.Bytes(), []byte("HDRC")) {
 		fmt.Fprintf(out, "%s hello    %x\n", side, t.written.Next(helloSize))
 	}
-	kinds := strings.Fields("- request credit close data backlog yield marker end fail goodbye")
+	kinds := strings.Fields("- request credit close data backlog yield marker end fail goodbye ping pong")
+	var lines, aboutTheLink []string
 	for t.written.Len() > 0 {
 		raw := t.written.Bytes()
 		frames, err := readBatch(&t.written)
 		require.NoError(tb, err)
 		require.Equal(tb, batch(frames...), raw[:len(raw)-t.written.Len()])
-		if len(frames) == 0 {
-			fmt.Fprintf(out, "%s alive    %x\n", side, batch())
-		}
 		for _, f := range frames {
+			if f.Kind == kindPong { // the bytes received depend on the batches
+				f.Payload = string(longs(0)) + f.Payload[8:]
+			}
 			line := fmt.Sprintf("%s %-8s %x %x", side, kinds[f.Kind], f.descriptor(uint32(len(f.Payload))), f.Payload)
-			fmt.Fprintln(out, strings.TrimSpace(line))
+			if isAboutTheLink(f) {
+				aboutTheLink = append(aboutTheLink, line)
+			} else {
+				lines = append(lines, line)
+			}
 		}
+	}
+	slices.SortStableFunc(aboutTheLink, func(a, b string) int { return strings.Compare(a[:6], b[:6]) })
+	for _, line := range slices.Concat(lines, aboutTheLink) {
+		fmt.Fprintln(out, strings.TrimSpace(line))
 	}
 }
 
 // If this fails, peers that are already deployed may not understand the change.
-func TestVersion1IsPinned(t *testing.T) {
+func TestVersion2IsPinned(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		near, far := exchangetest.PipePair(t)
 		writerTap, readerTap := &tap{Conn: near}, &tap{Conn: far}
@@ -82,6 +92,7 @@ func TestVersion1IsPinned(t *testing.T) {
 		read := func() {
 			record, err := g.TryRead()
 			seen = append(seen, fmt.Sprint(string(record), err))
+			synctest.Wait()
 		}
 
 		step("Both ends have segments of 64 bytes and default settings.", func() {
@@ -113,6 +124,7 @@ func TestVersion1IsPinned(t *testing.T) {
 			require.NoError(t, errors.Join(err1, err2, w.CancelBarrier(3)))
 		})
 		step("W is idle for 250 ms.", func() { time.Sleep(250 * time.Millisecond) })
+		step("R waits for data.", func() { g.Available() })
 		step("R reads all there is.", func() {
 			for range 4 {
 				read()
@@ -135,7 +147,7 @@ func TestVersion1IsPinned(t *testing.T) {
 		step("Both are idle.", func() { time.Sleep(12 * time.Second) })
 		step("W closes the connection.", func() { a.Close() })
 
-		golden, err := os.ReadFile("testdata/version1.txt")
+		golden, err := os.ReadFile("testdata/version2.txt")
 		require.NoError(t, err)
 		require.Equal(t, strings.ReplaceAll(string(golden), "\r", ""), transcript.String())
 		require.Equal(t, []string{

@@ -15,14 +15,24 @@ import (
 	"github.com/headrace/headrace/internal/signal"
 )
 
-const version = 1
+// This build speaks one version of the protocol, which has no optional features yet.
+const (
+	highestVersion, lowestVersion = 2, 2
+	features                      = 0
+)
 
 var magic = [4]byte{'H', 'D', 'R', 'C'}
 
-// hello has this size, and its first two fields, in every version.
+// A hello begins with its opening in every version.
 type hello struct {
+	opening
+	Lowest   uint32
+	Features uint64
+}
+
+type opening struct {
 	Magic         [4]byte
-	Version       uint32
+	Highest       uint32
 	SegmentSize   uint32
 	MaxChannels   uint32
 	TimeoutMillis uint32
@@ -41,7 +51,16 @@ func readHello(r io.Reader) (h hello, err error) {
 	if start != magic {
 		return h, fmt.Errorf("the peer is not Headrace: it began with %q", start[:])
 	}
-	err = binary.Read(io.MultiReader(bytes.NewReader(start[:]), r), le, &h)
+	if err := binary.Read(io.MultiReader(bytes.NewReader(start[:]), r), le, &h.opening); err != nil {
+		return h, err
+	}
+	if h.Highest < lowestVersion {
+		return h, fmt.Errorf("the peer speaks protocol version %d, and this end needs at least %d: upgrade the peer", h.Highest, lowestVersion)
+	}
+	if err := binary.Read(r, le, &h.Lowest); err != nil {
+		return h, err
+	}
+	err = binary.Read(r, le, &h.Features)
 	return h, err
 }
 
@@ -51,7 +70,10 @@ func handshake(ctx context.Context, conn net.Conn, segmentSize int, config Confi
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { closePromptly(conn) })
 
-	ours := hello{magic, version, uint32(segmentSize), uint32(config.MaxChannels), uint32(config.Timeout.Milliseconds())}
+	ours := hello{
+		opening{magic, highestVersion, uint32(segmentSize), uint32(config.MaxChannels), uint32(config.Timeout.Milliseconds())},
+		lowestVersion, features,
+	}
 	var writing errgroup.Group // an unbuffered connection needs both directions at once
 	writing.Go(func() error { return binary.Write(conn, le, ours) })
 	theirs, err := readHello(conn)
@@ -67,8 +89,8 @@ func handshake(ctx context.Context, conn net.Conn, segmentSize int, config Confi
 
 	switch {
 	case err != nil:
-	case theirs.Version != ours.Version:
-		err = fmt.Errorf("protocol version is %d here and %d at the peer", ours.Version, theirs.Version)
+	case theirs.Lowest > highestVersion:
+		err = fmt.Errorf("the peer needs at least protocol version %d, and this end speaks %d: upgrade this end", theirs.Lowest, highestVersion)
 	case theirs.SegmentSize != ours.SegmentSize:
 		err = fmt.Errorf("segment size is %d here and %d at the peer", ours.SegmentSize, theirs.SegmentSize)
 	default:
@@ -76,8 +98,5 @@ func handshake(ctx context.Context, conn net.Conn, segmentSize int, config Confi
 			err = errors.New("the peer's " + err.Error())
 		}
 	}
-	if err != nil {
-		return Config{}, fmt.Errorf("%w: %w", ErrHandshake, signal.NotEOF(err))
-	}
-	return theirs.config(), nil
+	return theirs.config(), err
 }

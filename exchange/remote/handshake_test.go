@@ -29,14 +29,15 @@ func refusedOpen(ctx context.Context, t *testing.T, config remote.Config, greeti
 
 func TestHandshakeSaysWhatDiffers(t *testing.T) {
 	for want, greeting := range map[string][]byte{
-		"protocol version is 1 here and 2 at the peer":    hello(2, 0, 0, 0),
-		"segment size is 64 here and 32768 at the peer":   hello(1, 32<<10, 1, time.Second),
-		`not Headrace: it began with "SSH-"`:              []byte("SSH-2.0\r\n"),
-		`not Headrace: it began with "\x16\x03\x01\x02"`:  append([]byte("\x16\x03\x01\x02"), make([]byte, 512)...),
-		"the peer's remote.Config.Timeout is 99ms":        hello(1, segmentSize, 1, 99*time.Millisecond),
-		"the peer's remote.Config.Timeout is 25h":         hello(1, segmentSize, 1, 25*time.Hour),
-		"the peer's remote.Config.MaxChannels is 1677721": hello(1, segmentSize, 1<<24+1, time.Second),
-		"the peer's remote.Config.MaxChannels is":         hello(1, segmentSize, math.MaxUint32, time.Second),
+		"speaks protocol version 1, and this end needs at least 2": hello(1, segmentSize, 1, time.Second)[:20],
+		"needs at least protocol version 3, and this end speaks 2": hello(3, 0, 0, 0),
+		"segment size is 64 here and 32768 at the peer":            hello(2, 32<<10, 1, time.Second),
+		`not Headrace: it began with "SSH-"`:                       []byte("SSH-2.0\r\n"),
+		`not Headrace: it began with "\x16\x03\x01\x02"`:           append([]byte("\x16\x03\x01\x02"), make([]byte, 512)...),
+		"the peer's remote.Config.Timeout is 99ms":                 hello(2, segmentSize, 1, 99*time.Millisecond),
+		"the peer's remote.Config.Timeout is 25h":                  hello(2, segmentSize, 1, 25*time.Hour),
+		"the peer's remote.Config.MaxChannels is 1677721":          hello(2, segmentSize, 1<<24+1, time.Second),
+		"the peer's remote.Config.MaxChannels is":                  hello(2, segmentSize, math.MaxUint32, time.Second),
 	} {
 		bubble(t, want, func(t *testing.T) {
 			start := time.Now()
@@ -46,6 +47,26 @@ func TestHandshakeSaysWhatDiffers(t *testing.T) {
 			require.Zero(t, time.Since(start))
 		})
 	}
+}
+
+func TestLaterPeerThatStillSpeaksThisVersionIsTaken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		greeting := append([]byte("HDRC"), words(7, segmentSize, 1, 1000, 2, math.MaxUint32, math.MaxUint32)...)
+		p := newDeafPeer(t, remote.DefaultConfig(), greeting).listen()
+		g := p.gate(stream(0))
+		p.send(data(0, last, "a"), frame{Kind: kindEnd})
+		requireStream(t, g, "a")
+	})
+}
+
+func TestDeadlineFromBeforeOpenEndsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := exchangetest.PipePair(t)
+		require.NoError(t, near.SetDeadline(time.Now().Add(time.Second)))
+		a, _ := exchangetest.OpenPair(t, near, far, exchangetest.Budget(t, 1, 64), exchangetest.Budget(t, 1, 64), remote.DefaultConfig())
+		time.Sleep(time.Hour)
+		require.NoError(t, a.Err())
+	})
 }
 
 func TestBothEndsLearnOfAMismatch(t *testing.T) {

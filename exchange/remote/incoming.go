@@ -1,29 +1,30 @@
 package remote
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"math"
+	"time"
 
 	"go.uber.org/atomic"
 
 	"github.com/headrace/headrace/exchange"
 	"github.com/headrace/headrace/internal/channel"
-	"github.com/headrace/headrace/internal/fifo"
 )
 
-// An incoming is a channel that this end has requested. It produces into an inlet.
+// An incoming is a channel that this end has requested. It is the link of an inlet.
 type incoming struct {
 	conn  *Conn
 	name  Name
 	inlet *channel.Inlet
-	turn  fifo.Turn[speaker]
+	turn  turn
 
 	id      uint32 // set before started
 	started atomic.Bool
 	ended   atomic.Bool // the end frame has arrived
 
-	// These belong to the sender goroutine.
+	// These belong to whoever fills a batch.
 	requested, closed bool
 }
 
@@ -42,7 +43,7 @@ func (c *Conn) Request(name Name) (*exchange.Channel, error) {
 
 func (in *incoming) Start() {
 	if err := in.conn.register(in); err != nil {
-		in.inlet.Queue.Terminate(err)
+		in.inlet.Queue.Terminate(in.conn.errorOn(in.name, err))
 		return
 	}
 	in.started.Store(true)
@@ -56,9 +57,9 @@ func (c *Conn) register(in *incoming) error {
 	case c.err != nil:
 		return c.err
 	case len(c.receiving) >= c.peer.MaxChannels:
-		return fmt.Errorf("cannot request %v: the peer allows %d channels at once (remote.Config.MaxChannels)", in.name, c.peer.MaxChannels)
+		return fmt.Errorf("the peer allows %d channels at once (remote.Config.MaxChannels)", c.peer.MaxChannels)
 	case c.nextID == math.MaxUint32:
-		return fmt.Errorf("cannot request %v: the connection has used up its channel numbers", in.name)
+		return errors.New("the connection has used up its channel numbers")
 	}
 	in.id = c.nextID
 	c.nextID++
@@ -71,6 +72,8 @@ func (in *incoming) News() {
 		in.conn.speak(&in.turn)
 	}
 }
+
+func (in *incoming) RoundTrip() time.Duration { return in.conn.pacer.roundTrip.Load() }
 
 // Closed frees the channel's place at once, for a restart that needs it. The
 // close frame is in line ahead of any later request.
@@ -93,25 +96,53 @@ func (in *incoming) fill(b *batch) {
 	}
 	if !in.requested {
 		in.requested = true
-		b.addControl(descriptor{kind: kindRequest, channel: in.id, value: uint32(in.inlet.Exclusive())}, appendName(b.controls, in.name))
+		b.addControl(descriptor{kind: kindRequest, channel: in.id}, appendName(b.controls, in.name))
 	}
 	if err := in.inlet.Queue.Err(); err != nil {
 		in.addClose(b, err)
-	} else if credits, progress, news := in.inlet.Announce(); news {
-		b.addControl(descriptor{kind: kindCredit, channel: in.id, value: uint32(credits)}, appendProgress(b.controls, progress))
+	} else if grant, news := in.inlet.Announce(); news {
+		b.addGrant(in.id, &grant)
 	}
 }
 
 func (in *incoming) addClose(b *batch, err error) {
 	in.closed = true
 	in.conn.unregister(in) // in case it closed before it had started
-	switch err {
-	case in.conn.Err(): //nolint:errorlint // the goodbye stands for that very error
-	case channel.ErrCorrupt:
-		b.err = violation("channel %d: %v", in.id, err)
-	case io.EOF:
-		b.add(descriptor{kind: kindClose, flags: reasonComplete, channel: in.id}, nil)
+	switch {
+	case in.conn.isOwnError(err): // the goodbye stands for that
+	case err == channel.ErrCorrupt: //nolint:errorlint // never wrapped
+		b.err = violation("channel %v: %v", in.name, err)
+	case err == io.EOF: //nolint:errorlint // a failure may wrap anything
+		b.addReason(kindClose, in.id, reason{flags: reasonComplete})
 	default:
-		b.addReason(kindClose, in.id, err)
+		b.addReason(kindClose, in.id, reasonFor(err))
 	}
+}
+
+// apply takes the frame's delivery, whatever it returns.
+func (in *incoming) apply(f *frame) (err error) {
+	switch {
+	case f.kind == kindFail:
+		in.inlet.Queue.Terminate(in.conn.peerError("writer", in.name, parseReason(&f.descriptor, f.payload)))
+	case in.ended.Load():
+		f.delivery.Release()
+		err = errors.New("it goes on after its end")
+	case f.kind == kindData:
+		in.inlet.Deliver(&f.delivery, int(min(f.extra, math.MaxInt32)), f.statedBacklog())
+	case f.kind == kindBacklog:
+		in.inlet.State(f.statedBacklog())
+	case f.kind == kindYield:
+		err = in.inlet.Yield(int(int32(f.value)), f.flags == flagIdle)
+	case f.kind == kindMarker:
+		in.inlet.Mark(parseMarker(f.flags, f.payload))
+	case in.inlet.IsOpen():
+		err = errors.New("it ends inside a segment")
+	default:
+		in.ended.Store(true)
+		in.inlet.Queue.End()
+	}
+	if err != nil {
+		return violation("channel %v: %v", in.name, err)
+	}
+	return nil
 }

@@ -26,21 +26,24 @@ var violations = []struct {
 	{"text", "frames, want at most 64", []byte("GET / HTTP/1.1\r\n\r\n")},
 	{"65 frames", "announces 65 frames", words(65)},
 	{"kind 0", "unknown frame kind 0", batch(frame{})},
-	{"kind 11", "unknown frame kind 11", batch(frame{Kind: 11})},
+	{"kind 13", "unknown frame kind 13", batch(frame{Kind: 13})},
+	{"huge optional frame", "announces 1025 bytes", announce(frame{Kind: 200}, 1025)},
 
 	{"huge data", "announces 4294967295 bytes, want 0 to 64", announce(frame{Kind: kindData}, math.MaxUint32)},
 	{"data over a segment", "announces 65 bytes", announce(frame{Kind: kindData}, 65)},
-	{"huge name", "announces 268 bytes, want 12 to 267", announce(frame{Kind: kindRequest}, 268)},
-	{"short name", "announces 11 bytes", announce(frame{Kind: kindRequest}, 11)},
+	{"huge name", "announces 272 bytes, want 16 to 271", announce(frame{Kind: kindRequest}, 272)},
+	{"short name", "announces 15 bytes", announce(frame{Kind: kindRequest}, 15)},
 	{"huge close", "announces 1025 bytes", announce(frame{Kind: kindClose}, 1025)},
 	{"huge fail", "announces 2147483648 bytes", announce(frame{Kind: kindFail}, 1<<31)},
 	{"huge goodbye", "announces 1025 bytes", announce(frame{Kind: kindGoodbye}, 1025)},
-	{"short credit", "announces 19 bytes", announce(frame{Kind: kindCredit}, 19)},
+	{"short credit", "announces 47 bytes", announce(frame{Kind: kindCredit}, 47)},
+	{"short pong", "announces 23 bytes", announce(frame{Kind: kindPong}, 23)},
+	{"pong for bytes never sent", "reported received", batch(frame{Kind: kindPong, Payload: string(longs(1<<20, 0, 0))})},
 	{"short marker", "announces 15 bytes", announce(frame{Kind: kindMarker}, 15)},
 	{"end with a payload", "announces 1 bytes", announce(frame{Kind: kindEnd}, 1)},
-	{"data flags", "has flags 2", batch(data(0, 2, "a"))},
+	{"data flags", "has flags 4", batch(data(0, 4, "a"))},
 	{"marker flags", "has flags 4", batch(marker(0, 4, 1, -1))},
-	{"fail flags", "has flags 4", batch(frame{Kind: kindFail, Flags: 4})},
+	{"fail flags", "has flags 16", batch(frame{Kind: kindFail, Flags: 16})},
 
 	{"overrun in a batch", "credit overrun", batch(data(0, last, "a"), data(0, last, "b"), data(0, last, "c"))},
 	{"overrun over batches", "credit overrun", slices.Repeat(batch(data(0, last, "a")), 3)},
@@ -54,18 +57,20 @@ var violations = []struct {
 	{"data after the end", "goes on after its end", batch(frame{Kind: kindEnd}, data(0, 0, "a"), data(1, last, "b"))},
 	{"two ends", "goes on after its end", batch(frame{Kind: kindEnd}, frame{Kind: kindEnd})},
 
-	{"credit without a request", "channel 0, which is not open", batch(credit(0, 1))},
+	{"credit without a request", "channel 0, which is not open", batch(credit(1))},
 	{"close without a request", "channel 7, which is not open", batch(frame{Kind: kindClose, Flags: 2, Channel: 7})},
-	{"credit after close", "which is not open", batch(request(0, stream(1), 2), frame{Kind: kindClose, Flags: 2}, credit(0, 1))},
-	{"one number twice", "requested twice", batch(request(0, stream(0), 2), request(0, stream(1), 2))},
-	{"negative name", "numbers from 0 to 2147483647", batch(request(0, attempt(-1), 2))},
-	{"endless credit", "more credit than any pool holds", batch(request(0, stream(1), 2), credit(0, math.MaxInt32), credit(0, 1))},
-	{"read more than was sent", "1 bytes reported read, of 0 sent", batch(request(0, stream(0), 2), progress(0, 0, 1, 1, 1))},
-	{"read less than nothing", "-1 bytes reported read", batch(request(0, stream(0), 2), progress(0, 0, -1, 1, 1))},
-	{"no window", "limit of 0 bytes", batch(request(0, stream(0), 2), progress(0, 0, 0, 0, 1))},
-	{"no buffer size", "in buffers of 0", batch(request(0, stream(0), 2), progress(0, 0, 0, 1, 0))},
-	{"buffers over a segment", "in buffers of 65", batch(request(0, stream(0), 2), progress(0, 0, 0, 1, 65))},
-	{"complete too early", "complete before its end", batch(request(0, stream(0), 2), frame{Kind: kindClose})},
+	{"credit after close", "which is not open", batch(request(0, stream(1)), frame{Kind: kindClose, Flags: 2}, credit(1))},
+	{"one number twice", "requested twice", batch(request(0, stream(0)), request(0, stream(1)))},
+	{"negative name", "numbers from 0 to 2147483647", batch(request(0, attempt(-1)))},
+	{"endless credit", "more credit than any pool holds", batch(request(0, stream(1)), credit(math.MaxInt32), credit(1))},
+	{"fewer exclusive buffers", "fewer exclusive buffers", batch(request(0, stream(1)), terms(2).frame(0, 1), terms(1).frame(0, 1))},
+	{"restored less than nothing", "restored data", batch(request(0, stream(1)), grant{Window: 1, BufferSize: 1, Restored: -1}.frame(0, 0))},
+	{"read more than was sent", "1 bytes reported read, of 0 sent", batch(request(0, stream(0)), progress(0, 1, 1, 1))},
+	{"read less than nothing", "-1 bytes reported read", batch(request(0, stream(0)), progress(0, -1, 1, 1))},
+	{"no window", "limit of 0 bytes", batch(request(0, stream(0)), progress(0, 0, 0, 1))},
+	{"no buffer size", "in buffers of 0", batch(request(0, stream(0)), progress(0, 0, 1, 0))},
+	{"buffers over a segment", "in buffers of 65", batch(request(0, stream(0)), progress(0, 0, 1, 65))},
+	{"complete too early", "complete before its end", batch(request(0, stream(0)), frame{Kind: kindClose})},
 }
 
 func allocatedBy(f func()) uint64 {
@@ -111,8 +116,8 @@ func TestCreditCannotBeUsedBeforeItIsAnnounced(t *testing.T) {
 			for range 2 { // frees one buffer, too few to announce
 				_, err := g.TryRead()
 				require.NoError(t, err)
+				require.Empty(t, p.granted())
 			}
-			require.Empty(t, p.granted())
 			require.Equal(t, 10, g.Stats().Pool.InUse)
 			p.send(f)
 			p.requireComplaint("credit overrun")
@@ -124,10 +129,10 @@ func TestProgressCannotGoBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPeer(t)
 		p.offer(stream(0), "a")
-		p.send(request(0, stream(0), 2), credit(0, 1))
-		p.send(progress(0, 0, 5, 1, 1))
+		p.send(request(0, stream(0)), credit(1))
+		p.send(progress(0, 5, 1, 1))
 		require.NoError(t, p.Err())
-		p.send(progress(0, 0, 4, 1, 1))
+		p.send(progress(0, 4, 1, 1))
 		p.requireComplaint("4 bytes reported read, of 5 sent")
 	})
 }
@@ -156,7 +161,7 @@ func TestGarbageInsideASegmentIsThePeersFault(t *testing.T) {
 			g := p.gate(stream(0))
 			p.send(frame{Kind: kindData, Flags: last, Payload: payload})
 			require.ErrorContains(t, readError(t, g), "malformed record framing")
-			p.requireComplaint("channel 0: malformed record framing")
+			p.requireComplaint("attempt 0: malformed record framing")
 		})
 	}
 }
@@ -182,40 +187,51 @@ func TestChannelsWithoutEnd(t *testing.T) {
 	config := remote.DefaultConfig()
 	config.MaxChannels = limit
 	name := func(i uint32) remote.Name { return remote.Name{Edge: strings.Repeat("n", 255), Producer: int(i)} }
-	for complaint, open := range map[string]func(i uint32) []frame{
-		"more than 4096 channels requested at once": func(i uint32) []frame { return []frame{request(i, name(i), 2)} },
-		"more than 4096 channels closed before they were offered": func(i uint32) []frame {
-			return []frame{request(i, name(i), 2), {Kind: kindClose, Flags: 1, Channel: i, Payload: strings.Repeat("\x00", 1024)}}
-		},
-	} {
-		bubble(t, complaint, func(t *testing.T) {
-			p := newDeafPeer(t, config, usualHello()).listen()
-			before := liveHeap()
-			var frames []frame
-			for i := range uint32(limit) {
-				if frames = append(frames, open(i)...); len(frames) == 64 {
-					p.send(frames...)
-					frames = nil
-				}
+	flood := func(t *testing.T, n uint32, open func(i uint32) []frame) *peer {
+		p := newDeafPeer(t, config, usualHello()).listen()
+		before := liveHeap()
+		var frames []frame
+		for i := range n {
+			if frames = append(frames, open(i)...); len(frames) == 64 {
+				p.send(frames...)
+				frames = nil
 			}
-			require.NoError(t, p.Err())
-			require.Less(t, liveHeap()-before, int64(limit<<10+5<<20), "1 KiB each, and 5 MiB of reasons")
-			p.send(open(limit)...)
-			p.requireComplaint(complaint)
-		})
+		}
+		require.NoError(t, p.Err())
+		require.Less(t, liveHeap()-before, int64(limit<<10+1<<20), "1 KiB each, and 1 MiB of reasons")
+		return p
 	}
+	bubble(t, "requested", func(t *testing.T) {
+		p := flood(t, limit, func(i uint32) []frame { return []frame{request(i, name(i))} })
+		p.send(request(limit, name(limit)))
+		p.requireComplaint("more than 4096 channels requested at once")
+	})
+	bubble(t, "closed before their offer", func(t *testing.T) {
+		flood(t, 4*limit, func(i uint32) []frame {
+			return []frame{request(i, name(i)), {Kind: kindClose, Flags: 1, Channel: i, Payload: strings.Repeat("\x00", 1024)}}
+		})
+	})
+}
+
+func TestOptionalFramesAreSkipped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPeer(t)
+		g := p.gate(stream(0))
+		p.send(frame{Kind: 128, Flags: 255, Channel: 9, Payload: "later"}, data(0, last, "a"), frame{Kind: 255}, frame{Kind: kindEnd})
+		requireStream(t, g, "a")
+	})
 }
 
 func TestFloodsLeaveNothingBehind(t *testing.T) {
 	for name, flood := range map[string]func(i uint32) []frame{
 		"requests that are refused": func(i uint32) []frame {
-			return []frame{request(i+1, attempt(0), 2), {Kind: kindClose, Flags: 2, Channel: i + 1}}
+			return []frame{request(i+1, attempt(0)), {Kind: kindClose, Flags: 2, Channel: i + 1}}
 		},
 		"attempts": func(i uint32) []frame {
-			return []frame{request(i+1, attempt(int(i)+2), 2), {Kind: kindClose, Flags: 2, Channel: i + 1}}
+			return []frame{request(i+1, attempt(int(i)+2)), {Kind: kindClose, Flags: 2, Channel: i + 1}}
 		},
 		"markers":             func(i uint32) []frame { return []frame{marker(0, 0, uint64(i)+1, time.Hour), marker(0, 3, 1, -1)} },
-		"credit and backlog":  func(i uint32) []frame { return []frame{credit(0, 1), backlog(0, uint16(i))} },
+		"credit and backlog":  func(i uint32) []frame { return []frame{credit(1), backlog(0, uint16(i))} },
 		"empty data":          func(uint32) []frame { return []frame{{Kind: kindData}, {Kind: kindYield}} },
 		"data after we close": func(uint32) []frame { return []frame{data(1, last, fullRecord), data(1, 0, fullRecord)} },
 	} {
@@ -223,7 +239,7 @@ func TestFloodsLeaveNothingBehind(t *testing.T) {
 			p := newDeafPeer(t, remote.DefaultConfig(), usualHello())
 			p.gate(stream(0))
 			p.gate(stream(1)).Close()
-			p.send(request(0, attempt(1), 2))
+			p.send(request(0, attempt(1)))
 			before := liveHeap()
 			for i := uint32(0); i < 8192; {
 				var frames []frame
@@ -255,7 +271,7 @@ func TestPeersWordsStayText(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPeer(t)
 		g, w := p.gate(stream(0)), p.offer(stream(0))
-		p.send(request(0, stream(0), 2),
+		p.send(request(0, stream(0)),
 			frame{Kind: kindClose, Flags: 1, Payload: text}, frame{Kind: kindFail, Flags: 1, Payload: text},
 			frame{Kind: kindGoodbye, Payload: text})
 		require.ErrorContains(t, readError(t, g), quoted)

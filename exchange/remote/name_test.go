@@ -13,7 +13,9 @@ import (
 
 	"github.com/headrace/headrace/exchange"
 	"github.com/headrace/headrace/exchange/remote"
+	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/internal/exchangetest"
+	"github.com/headrace/headrace/restart"
 )
 
 func TestReaderMayAskFirst(t *testing.T) {
@@ -49,7 +51,7 @@ func TestBadNamesAndOffersAreRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, b := pipeEnds(t)
 		w := a.writer()
-		for _, name := range []remote.Name{{Edge: strings.Repeat("e", 256)}, {Producer: -1}, {Consumer: -1}, {Attempt: -1}} {
+		for _, name := range []remote.Name{{Edge: strings.Repeat("e", 256)}, {Producer: -1}, {Consumer: -1}, {Attempt: -1}, {ConsumerAttempt: -1}} {
 			require.ErrorContains(t, a.Offer(name, w.Channel(0)), "remote.Name")
 			_, err := b.Request(name)
 			require.ErrorContains(t, err, "remote.Name")
@@ -62,7 +64,9 @@ func TestBadNamesAndOffersAreRefused(t *testing.T) {
 		require.ErrorContains(t, a.Offer(stream(0), other.Channel(0)), "segments of 128 bytes")
 
 		a.offer(stream(0))
-		require.ErrorContains(t, a.Offer(stream(0), w.Channel(0)), "already on offer")
+		b.gate(stream(0))
+		synctest.Wait()
+		require.ErrorContains(t, a.Offer(stream(0), w.Channel(0)), "is being read from another writer")
 		require.NoError(t, a.Offer(stream(1), w.Channel(0)), "the refusals took nothing")
 		require.ErrorContains(t, a.Offer(stream(2), w.Channel(0)), "already has a reader")
 	})
@@ -174,7 +178,7 @@ func TestReaderLearnsOfAWriterThatLeftEarly(t *testing.T) {
 		a.offer(stream(1), "a").Close()
 		a.offer(stream(2)).Fail(errors.New("x" + strings.Repeat("é", 1000)))
 		a.offer(stream(3)).Fail((*textError)(nil))
-		require.EqualError(t, readError(t, b.gate(stream(0))), `the channel's writer went away: "disk full"`)
+		require.EqualError(t, readError(t, b.gate(stream(0))), `the writer of channel "edge" 0->0 attempt 0 at pipe went away: "disk full"`)
 		require.ErrorIs(t, readError(t, b.gate(stream(1))), exchange.ErrClosed)
 		require.ErrorContains(t, readError(t, b.gate(stream(2))), `"x`+strings.Repeat("é", 511)+`"`)
 		require.ErrorAs(t, readError(t, b.gate(stream(3))), new(*exchange.PeerError))
@@ -236,6 +240,61 @@ func TestRestartsReuseAConnectionWithoutGrowth(t *testing.T) {
 	})
 }
 
+func TestNameThatIsUsedAgainNeverGivesTheOlderStream(t *testing.T) {
+	bubble(t, "it had no reader", func(t *testing.T) {
+		a, b := pipeEnds(t)
+		older := a.offer(stream(0), "older")
+		require.NoError(t, older.Finish())
+		require.NoError(t, a.offer(stream(0), "newer").Finish())
+		requireStream(t, b.gate(stream(0)), "newer")
+		require.ErrorIs(t, wait(t, older), remote.ErrSuperseded)
+	})
+	bubble(t, "its reader is not through", func(t *testing.T) {
+		a, b := pipeEnds(t)
+		require.NoError(t, a.offer(stream(0), "older").Finish())
+		first := b.gate(stream(0))
+		synctest.Wait()
+		require.NoError(t, a.offer(stream(0), "newer").Finish())
+		requireStream(t, b.gate(stream(0)), "newer")
+		requireStream(t, first, "older")
+	})
+}
+
+func TestNamesWithOneEndAreRememberedCheaplyAndForATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := pipeEnds(t)
+		before := liveHeap()
+		for i := range 2000 { // with no helper, as a cleanup would keep everything alive
+			w, err := exchange.NewWriter(a.budget, 1, exchange.DefaultConfig())
+			require.NoError(t, err)
+			require.NoError(t, a.Offer(stream(i), w.Channel(0)))
+			w.Close()
+		}
+		require.Less(t, liveHeap()-before, int64(2000*400), "no writer is kept")
+		time.Sleep(9 * time.Minute)
+		require.ErrorIs(t, readError(t, b.gate(stream(0))), exchange.ErrClosed)
+		time.Sleep(2 * time.Minute)
+		require.Empty(t, drain(t, b.gate(stream(1))), "it waits for a new offer")
+		require.NoError(t, a.Err())
+	})
+}
+
+func TestErrorsKeepTheirKind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := pipeEnds(t)
+		lost := &failover.LostError{Partition: failover.Partition{Edge: 3, Producer: 7}}
+		a.offer(stream(0)).Fail(restart.Permanent(errors.New("bad input")))
+		a.offer(stream(1)).Fail(fmt.Errorf("reading: %w", lost))
+		a.offer(stream(2)).Fail(errors.New("plain"))
+		require.True(t, restart.IsPermanent(readError(t, b.gate(stream(0)))))
+		var got *failover.LostError
+		require.ErrorAs(t, readError(t, b.gate(stream(1))), &got)
+		require.Equal(t, lost.Partition, got.Partition)
+		plain := readError(t, b.gate(stream(2)))
+		require.False(t, restart.IsPermanent(plain) || errors.As(plain, &got))
+	})
+}
+
 func TestFinishedNamesAreForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, b := pipeEnds(t)
@@ -250,7 +309,7 @@ func TestFinishedNamesAreForgotten(t *testing.T) {
 
 func TestOwnRequestsStayWithinThePeersLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := newDeafPeer(t, remote.DefaultConfig(), hello(1, segmentSize, 1, time.Minute))
+		p := newDeafPeer(t, remote.DefaultConfig(), hello(2, segmentSize, 1, time.Minute))
 		first := p.gate(stream(0))
 		require.ErrorContains(t, readError(t, p.gate(stream(1))), "the peer allows 1 channels at once")
 		synctest.Wait() // the sender is stuck in its write

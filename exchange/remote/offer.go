@@ -8,61 +8,107 @@ import (
 	"github.com/headrace/headrace/internal/channel"
 )
 
-// maxReasons is how many readers that left early have their own words kept.
-const maxReasons = 1024
-
 // A pairing is where the offer and the request for a stream's latest attempt
 // meet, in either order. It is guarded by Conn.mu.
 type pairing struct {
-	attempt int
-	queue   *channel.Queue // once offered
-	out     *outgoing      // once requested
-	failure error          // of a reader that left before the offer came
+	conn  *Conn
+	name  Name
+	queue *channel.Queue // once offered
+	out   *outgoing      // once requested
+	left  *departure     // of an end that left before the other came
 }
 
 // Offer lets the peer read a writer's channel under a name, and takes the
 // channel. It does not wait: until the peer asks, records queue as for a slow
 // reader. If the connection has ended, or a later attempt is known, the channel
 // fails, and Offer returns that error too.
+//
+// An earlier offer of the same name that has no reader yet fails with
+// [ErrSuperseded]. While one has a reader and has not ended, the name is refused.
 func (c *Conn) Offer(name Name, offered *exchange.Channel) error {
 	q := (*channel.Queue)(offered)
 	if err := name.validate(); err != nil {
 		return err
 	}
 	switch {
-	case q == nil || q.Inlet != nil:
+	case q == nil || len(channel.Inlets([]*channel.Queue{q})) > 0:
 		return errors.New("only a writer's channel can be offered")
-	case q.SegmentSize != c.segmentSize:
-		return fmt.Errorf("the channel has segments of %d bytes, and the connection of %d", q.SegmentSize, c.segmentSize)
+	case q.SegmentSize() != c.segmentSize:
+		return fmt.Errorf("the channel has segments of %d bytes, and the connection of %d", q.SegmentSize(), c.segmentSize)
 	}
 	if err := q.Claim(); err != nil {
 		return err
 	}
-
-	c.mu.Lock()
-	p, outdated, err := c.pairingFor(name)
-	var out *outgoing
-	switch {
-	case err != nil:
-	case p.queue != nil:
-		c.mu.Unlock()
-		q.Unclaim()
-		return fmt.Errorf("%v is already on offer", name)
-	case p.failure != nil:
-		err = p.failure
-		c.forget(name)
-	default:
-		p.queue, out = q, p.out
-	}
-	c.mu.Unlock()
-
+	p, outdated, err := c.place(name, q)
 	outdated.supersede()
-	if err != nil {
+	switch {
+	case errors.Is(err, errInUse):
+		q.Unclaim()
+	case err != nil:
 		q.Terminate(err)
-	} else if out != nil {
-		out.pair(q)
+	default:
+		p.attach(q)
 	}
 	return err
+}
+
+var errInUse = errors.New("is being read from another writer")
+
+func (c *Conn) place(name Name, q *channel.Queue) (p *pairing, outdated pairing, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p, outdated, err = c.pairingFor(name)
+	switch {
+	case err != nil:
+		return nil, outdated, c.errorOn(name, err)
+	case p.left != nil && p.left.wasReader:
+		err = c.peerError("reader", name, p.left.reason)
+		c.forget(p)
+		return nil, outdated, err
+	case p.queue == nil:
+		c.departures.remove(p)
+	case p.out == nil:
+		outdated = *p
+		p = c.newPairing(name)
+	case p.queue.HasEnded():
+		p = c.newPairing(name) // its reader may go on, but no later one gets it
+	default:
+		return nil, outdated, c.errorOn(name, errInUse)
+	}
+	p.queue = q
+	return p, outdated, nil
+}
+
+// attach gives the queue its consumer: the outgoing, or the pairing until there is one.
+func (p *pairing) attach(q *channel.Queue) {
+	q.Attach(p, false)
+	p.conn.mu.Lock()
+	out := p.out
+	p.conn.mu.Unlock()
+	if out != nil {
+		out.pair(q)
+	}
+}
+
+// Ready implements channel.Consumer.
+func (p *pairing) Ready() {}
+
+// Urgent lets go of a writer that has failed before its request.
+func (p *pairing) Urgent() {
+	c := p.conn
+	c.mu.Lock()
+	q := p.queue
+	c.mu.Unlock()
+	if q == nil || q.Err() == nil {
+		return
+	}
+	why := reasonFor(q.Err())
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.offers[p.name.stream()] == p && p.queue == q && p.out == nil {
+		p.queue = nil
+		c.remember(p, why, false)
+	}
 }
 
 // pairingFor returns the pairing of a name, and the one that it has put out of date, if any.
@@ -73,37 +119,39 @@ func (c *Conn) pairingFor(name Name) (p *pairing, outdated pairing, err error) {
 	p = c.offers[name.stream()]
 	switch {
 	case p == nil:
-	case p.attempt > name.Attempt:
+	case p.name.compareAttempts(name) > 0:
 		return nil, outdated, ErrSuperseded
-	case p.attempt == name.Attempt:
+	case p.name == name:
 		return p, outdated, nil
 	default:
 		outdated = *p
-		c.forget(name)
+		c.forget(p)
 	}
-	p = &pairing{attempt: name.Attempt}
+	return c.newPairing(name), outdated, nil
+}
+
+func (c *Conn) newPairing(name Name) *pairing {
+	p := &pairing{conn: c, name: name}
 	c.offers[name.stream()] = p
-	return p, outdated, nil
+	return p
 }
 
-func (c *Conn) forget(name Name) {
-	if c.offers[name.stream()].failure != nil {
-		c.abandoned--
-	}
-	delete(c.offers, name.stream())
+func (c *Conn) forget(p *pairing) {
+	c.departures.remove(p)
+	delete(c.offers, p.name.stream())
 }
 
-func (p pairing) supersede() {
+func (p *pairing) supersede() {
 	if p.queue != nil {
-		p.queue.Terminate(&exchange.PeerError{Side: "reader", Cause: ErrSuperseded})
+		p.queue.Terminate(p.conn.peerError("reader", p.name, reason{flags: reasonSuperseded}))
 	} else if p.out != nil {
-		p.out.refuse(ErrSuperseded)
+		p.out.refuse(reason{flags: reasonSuperseded})
 	}
 }
 
 // onRequest runs on the receiver goroutine.
-func (c *Conn) onRequest(id uint32, name Name, exclusive uint32) error {
-	out := newOutgoing(c, id, name, exclusive)
+func (c *Conn) onRequest(id uint32, name Name) error {
+	out := newOutgoing(c, id, name)
 	c.mu.Lock()
 	switch {
 	case c.sending[id] != nil:
@@ -116,59 +164,44 @@ func (c *Conn) onRequest(id uint32, name Name, exclusive uint32) error {
 	c.sending[id] = out
 	p, outdated, err := c.pairingFor(name)
 	var q *channel.Queue
+	var refusal *reason
 	switch {
 	case err != nil:
+		refusal = new(reasonFor(err))
 	case p.out != nil:
-		err = fmt.Errorf("%v already has a reader", name)
+		refusal = new(reasonFor(fmt.Errorf("%v already has a reader", name)))
+	case p.left != nil && !p.left.wasReader:
+		refusal = &p.left.reason
+		c.forget(p)
 	default:
-		if p.failure != nil {
-			p.failure = nil
-			c.abandoned--
-		}
+		c.departures.remove(p)
 		p.out, q = out, p.queue
 	}
 	c.mu.Unlock()
 
 	outdated.supersede()
-	if err != nil {
-		out.refuse(err)
+	if refusal != nil {
+		out.refuse(*refusal)
 	} else if q != nil {
 		out.pair(q)
 	}
 	return nil
 }
 
-// onClose ends a channel that the peer had requested. The cause is io.EOF if it read everything.
-func (c *Conn) onClose(out *outgoing, cause error) (err error) {
+// onClose ends a channel that the peer had requested.
+func (c *Conn) onClose(out *outgoing, why reason) {
 	c.mu.Lock()
 	delete(c.sending, out.id)
-	var q *channel.Queue
+	q := out.queue.Load()
 	switch p := c.offers[out.name.stream()]; {
 	case p == nil || p.out != out:
 	case p.queue != nil:
 		q = p.queue
-		c.forget(out.name)
+		c.forget(p)
 	default:
-		err = c.abandon(p, cause)
+		p.out = nil
+		c.remember(p, why, true)
 	}
 	c.mu.Unlock()
-	out.closed.Store(true)
-	if q != nil {
-		q.Terminate(cause)
-	}
-	c.speakers.Remove(&out.turn)
-	return err
-}
-
-// abandon remembers that a reader left, so that the writer that comes later does not wait for ever.
-func (c *Conn) abandon(p *pairing, cause error) error {
-	if c.abandoned >= c.config.MaxChannels {
-		return violation("more than %d channels closed before they were offered (remote.Config.MaxChannels)", c.config.MaxChannels)
-	}
-	if c.abandoned >= maxReasons {
-		cause = peerFailure("reader", reasonClosed, nil)
-	}
-	p.out, p.failure = nil, cause
-	c.abandoned++
-	return nil
+	out.close(q, why)
 }

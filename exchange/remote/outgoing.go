@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"errors"
 	"io"
 	"math"
 	"sync"
@@ -8,7 +9,10 @@ import (
 
 	"go.uber.org/atomic"
 
+	"github.com/headrace/headrace/internal/admit"
+	"github.com/headrace/headrace/internal/align"
 	"github.com/headrace/headrace/internal/channel"
+	"github.com/headrace/headrace/internal/credit"
 	"github.com/headrace/headrace/internal/fifo"
 )
 
@@ -22,35 +26,31 @@ const (
 // An outgoing is a channel that the peer has requested. It consumes the writer's
 // queue, once there is one.
 type outgoing struct {
-	credit, sent atomic.Int64 // first, for 32-bit alignment
-
-	conn      *Conn
-	id        uint32
-	name      Name
-	exclusive int64
-	turn      fifo.Turn[speaker]
+	conn *Conn
+	id   uint32
+	name Name
+	turn fifo.Turn[speaker]
 
 	queue    atomic.Pointer[channel.Queue]
-	refusal  atomic.Error
-	ended    atomic.Bool // the end frame is on its way
+	refusal  atomic.Pointer[reason]
 	closed   atomic.Bool // the peer wants to hear no more
 	lingered atomic.Bool
 
-	mu       sync.Mutex // orders the peer's reports with the pairing
-	progress channel.Progress
+	mu       sync.Mutex // guards what the peer's frames change or are checked against
+	credit   credit.Sender
+	grant    channel.Grant // the last
+	sent     int64
+	ended    bool // the end frame is on its way
+	finished bool // nothing more is to be said
 
-	// These belong to the sender goroutine.
-	finished   bool
-	midSegment bool          // the receiver has a segment open, and the rest of it is paid for
-	backlog    channel.Depth // as the receiver knows it
-	peak       int           // of its buffers, since the last yield
-	spent      bool          // a credit, since the timer was set
-	lingering  bool
-	timer      *time.Timer
+	// These belong to whoever fills a batch.
+	lane      laneState
+	lingering bool
+	timer     *time.Timer
 }
 
-func newOutgoing(c *Conn, id uint32, name Name, exclusive uint32) *outgoing {
-	out := &outgoing{conn: c, id: id, name: name, exclusive: int64(exclusive)}
+func newOutgoing(c *Conn, id uint32, name Name) *outgoing {
+	out := &outgoing{conn: c, id: id, name: name}
 	out.turn.Member = out
 	return out
 }
@@ -61,106 +61,138 @@ func (out *outgoing) Ready() {
 	}
 }
 
-func (out *outgoing) Urgent() {}
+func (out *outgoing) Urgent() { out.Ready() }
 
+// pair may be called twice.
 func (out *outgoing) pair(q *channel.Queue) {
 	out.mu.Lock()
 	out.queue.Store(q)
-	if out.progress.Limit.Window > 0 {
-		q.Report(out.progress, 0)
+	if out.grant.Progress.Limit.Window > 0 {
+		out.passOnGrant(q, true)
 	}
 	out.mu.Unlock()
-	q.Attach(out)
+	q.Attach(out, false)
 }
 
-func (out *outgoing) refuse(cause error) {
-	out.refusal.Store(cause)
+func (out *outgoing) refuse(why reason) {
+	out.refusal.Store(&why)
 	out.Ready()
 }
 
-// onCredit runs on the receiver goroutine.
-func (out *outgoing) onCredit(credits uint32, progress channel.Progress) error {
+// close takes the reader's last word.
+func (out *outgoing) close(q *channel.Queue, why reason) {
+	out.closed.Store(true)
+	switch {
+	case q == nil:
+	case why.flags == reasonComplete:
+		q.Terminate(io.EOF)
+	default:
+		q.Terminate(out.conn.peerError("reader", out.name, why))
+	}
+	out.conn.speakers.Remove(&out.turn)
+}
+
+func (out *outgoing) hasEnded() bool {
 	out.mu.Lock()
 	defer out.mu.Unlock()
-	if progress.Consumed < out.progress.Consumed || progress.Consumed > out.sent.Load() {
-		return violation("channel %d: %d bytes reported read, of %d sent", out.id, progress.Consumed, out.sent.Load())
+	return out.ended
+}
+
+// onCredit runs on the receiver goroutine.
+func (out *outgoing) onCredit(grant *channel.Grant) error {
+	out.mu.Lock()
+	defer out.mu.Unlock()
+	old := out.grant
+	if consumed := grant.Progress.Consumed; consumed < old.Progress.Consumed || consumed > out.sent {
+		return violation("channel %v: %d bytes reported read, of %d sent", out.name, consumed, out.sent)
 	}
-	if out.credit.Add(int64(credits)) > math.MaxInt32 {
-		return violation("channel %d: more credit than any pool holds", out.id)
+	if err := out.credit.Grant(int64(grant.Credits), grant.Terms); err != nil {
+		return violation("channel %v: more credit than any pool holds, or fewer exclusive buffers", out.name)
 	}
-	out.progress = progress
+	out.grant = *grant
 	if q := out.queue.Load(); q != nil {
-		q.Report(progress, 0)
-		if credits > 0 {
+		out.passOnGrant(q, grant.Terms.InFlight != old.Terms.InFlight)
+		if grant.Credits > 0 || grant.Terms != old.Terms || old.Progress.Restored > 0 || !old.Progress.Started {
 			out.Ready()
 		}
 	}
 	return nil
 }
 
-func (out *outgoing) fill(b *batch) {
-	for range piecesPerTurn {
-		if out.finished || !out.addNext(b) {
-			return
-		}
-		if !b.hasRoom() {
-			break
-		}
+func (out *outgoing) passOnGrant(q *channel.Queue, linkChanged bool) {
+	q.Update(func(p *channel.Progress) { *p = out.grant.Progress })
+	if linkChanged {
+		q.FillLink(out.grant.Terms.InFlight)
 	}
-	out.Ready()
 }
 
-// addNext reports whether more may follow.
-func (out *outgoing) addNext(b *batch) bool {
-	item := channel.Item{Err: out.refusal.Load()}
+// fill adds all but data, for which it takes a place in a lane.
+func (out *outgoing) fill(b *batch) { out.serve(b, 0) }
+
+// serve adds frames, with up to so many pieces of data among them.
+func (out *outgoing) serve(b *batch, pieces int) {
+	out.mu.Lock()
+	defer out.mu.Unlock()
 	q := out.queue.Load()
-	if q != nil {
-		item = q.Take(out.midSegment || out.credit.Load() > 0)
+	if why := out.refusal.Load(); why != nil && !out.finished {
+		out.finished = true
+		b.addReason(kindFail, out.id, *why)
 	}
-	switch {
-	case item.HasPiece():
-		out.addData(b, item.Piece, q.Backlog())
-		return true
-	case item.Marker != nil:
-		out.addMarker(b, item.Marker, item.Overtaking)
-		return true
-	case item.Err != nil:
-		out.addEnd(b, item.Err)
-	case q != nil:
-		out.addIdle(b, q.Backlog())
+	if q == nil || out.finished || out.closed.Load() {
+		return
 	}
-	return false
-}
-
-func (out *outgoing) addData(b *batch, piece channel.Piece, backlog channel.Depth) {
-	if !out.midSegment {
-		if len(piece.Data) == 0 {
-			piece.Release() // not with the batch, which may have nothing to write
+	progress := &out.grant.Progress
+	held := (progress.Restored > 0 || !progress.Started) && q.MustHold()
+	for item := new(channel.Item); ; {
+		if !b.hasRoom() {
+			out.Ready()
 			return
 		}
-		out.credit.Dec()
-		out.spent = true
+		want := channel.NoData
+		if pieces > 0 && b.takesData() && !held && out.credit.CanSend() {
+			want = channel.Segments
+		}
+		switch q.Take(want, item); {
+		case !item.IsZero():
+			pieces--
+			out.addData(b, q, &item.Piece)
+		case item.Marker != nil:
+			out.addMarker(b, item.Marker, item.Overtaking)
+		case item.Err != nil:
+			out.addEnd(b, item.Err)
+			return
+		default:
+			out.addIdle(b, q, held)
+			return
+		}
 	}
-	b.pieces = append(b.pieces, piece)
-	// A receiver without exclusive buffers cannot leave a segment open.
-	out.midSegment = !piece.Last && out.exclusive > 0
-	out.sent.Add(int64(len(piece.Data)))
-	d := descriptor{kind: kindData, channel: out.id}
-	if !out.midSegment {
-		d.flags = flagLast
-	}
-	b.add(out.tell(d, backlog), piece.Data)
 }
 
-func (out *outgoing) tell(d descriptor, backlog channel.Depth) descriptor {
-	out.backlog, out.peak = backlog, max(out.peak, backlog.Buffers)
-	return d.withBacklog(backlog)
+func backlogOf(q *channel.Queue) credit.Backlog {
+	backlog := q.Backlog()
+	backlog.Buffers = min(backlog.Buffers, math.MaxUint16)
+	return backlog
 }
 
-func (out *outgoing) addMarker(b *batch, marker *channel.Marker, overtaking *channel.Overtaking) {
+func (out *outgoing) addData(b *batch, q *channel.Queue, piece *channel.Piece) {
+	if piece.Last {
+		b.releaseAfterWrite(q)
+	}
+	if piece.Size == 0 && !out.credit.IsOpen() {
+		return
+	}
+	backlog := backlogOf(q)
+	closes := out.credit.Send(piece.Last || piece.IsBare, backlog)
+	out.sent += int64(piece.Size)
+	out.lane.count(b.round, piece.Size)
+	d := descriptor{kind: kindData, flags: flagIf(closes, flagLast), channel: out.id, extra: uint32(piece.Spans)}
+	b.addData(d.withBacklog(backlog), piece)
+}
+
+func (out *outgoing) addMarker(b *batch, marker *align.Marker, overtaking *channel.Overtaking) {
 	kind := marker.Kind
 	if overtaking != nil {
-		kind = channel.Unaligned
+		kind = align.Unaligned
 		overtaking.SaveAtWriter()
 	}
 	b.addControl(descriptor{kind: kindMarker, flags: uint8(kind), channel: out.id}, appendMarker(b.controls, marker))
@@ -168,65 +200,75 @@ func (out *outgoing) addMarker(b *batch, marker *channel.Marker, overtaking *cha
 
 func (out *outgoing) addEnd(b *batch, err error) {
 	if err == io.EOF { //nolint:errorlint // a failure may wrap anything
-		if !out.ended.Swap(true) {
-			b.add(descriptor{kind: kindEnd, channel: out.id}, nil)
+		if !out.ended {
+			out.ended = true
+			b.add(descriptor{kind: kindEnd, channel: out.id})
 		}
 		return // the writer can still fail, until the peer has read everything
 	}
 	out.finished = true
-	if !out.closed.Load() && err != out.conn.Err() { //nolint:errorlint // the goodbye stands for that very error
-		b.addReason(kindFail, out.id, err)
+	if !out.conn.isOwnError(err) { // the goodbye stands for that
+		b.addReason(kindFail, out.id, reasonFor(err))
 	}
 }
 
-// addIdle asks for credit if data waits for it, and gives it back if none has for a while.
-func (out *outgoing) addIdle(b *batch, backlog channel.Depth) {
-	if backlog.Buffers > 0 {
-		// With exclusive buffers, data frames keep the receiver up to date, and it
-		// grants for the peak. One that debloats needs the bytes as well.
-		if backlog.Buffers > out.peak || out.exclusive == 0 && backlog.Buffers > out.backlog.Buffers ||
-			out.queue.Load().IsGrain(backlog.Bytes-out.backlog.Bytes) {
-			b.add(out.tell(descriptor{kind: kindBacklog, channel: out.id}, backlog), nil)
-		}
+// isOwnError reports whether a channel has failed with this very connection.
+func (c *Conn) isOwnError(err error) bool {
+	lost := c.Err()
+	return lost != nil && errors.Unwrap(err) == lost //nolint:errorlint // not one that a user has passed on
+}
+
+// addIdle follows the last frame that could be added. Data that waits asks for
+// credit or a turn, and credit that has no data is given back.
+func (out *outgoing) addIdle(b *batch, q *channel.Queue, held bool) {
+	backlog := backlogOf(q)
+	if backlog.Buffers == 0 {
+		out.rest(b, q)
 		return
+	}
+	if !held && out.credit.CanSend() {
+		b.join(out, backlog.Bytes)
+		if b.takesData() {
+			return // its data frames will tell the backlog
+		}
+	}
+	if out.credit.ShouldState(backlog, out.grant.Progress.Limit.Window/admit.Grains) {
+		b.add(descriptor{kind: kindBacklog, channel: out.id}.withBacklog(backlog))
+	}
+}
+
+func (out *outgoing) rest(b *batch, q *channel.Queue) {
+	if y, ok := out.credit.Drained(); ok {
+		out.addYield(b, y)
 	}
 	if out.lingered.Load() {
 		out.lingered.Store(false)
 		out.lingering = false
-		if !out.spent && out.mayHoldFloating() {
-			out.addYield(b)
+		if y, ok := out.credit.Rest(); ok {
+			out.addYield(b, y)
+			out.grant.Terms.InFlight = 0
+			q.FillLink(0)
 		}
 	}
-	if !out.lingering && out.mayHoldFloating() {
-		out.lingering, out.spent = true, false
-		if out.timer == nil {
-			out.timer = time.AfterFunc(linger, func() {
-				out.lingered.Store(true)
-				out.Ready()
-			})
-		} else {
-			out.timer.Reset(linger)
-		}
+	if out.lingering || !out.credit.MayHoldFloating() {
+		return
 	}
+	out.lingering = true
+	if out.credit.BeginRest(); out.timer != nil {
+		out.timer.Reset(linger)
+		return
+	}
+	out.timer = time.AfterFunc(linger, func() {
+		out.lingered.Store(true)
+		out.Ready()
+	})
 }
 
-func (out *outgoing) mayHoldFloating() bool {
-	held := out.credit.Load()
-	if out.midSegment {
-		held++
+// addYield frees buffers at the reader, which its other channels, or another
+// pool's required share, may be waiting for.
+func (out *outgoing) addYield(b *batch, y credit.Yield) {
+	if y.Closes {
+		b.add(descriptor{kind: kindData, flags: flagLast, channel: out.id})
 	}
-	return out.exclusive > 0 && (out.peak > 0 || held > out.exclusive)
-}
-
-// addYield frees the receiver's floating buffers, which its other channels, or
-// another pool's required share, may be waiting for.
-func (out *outgoing) addYield(b *batch) {
-	if out.midSegment {
-		out.midSegment = false
-		b.add(descriptor{kind: kindData, flags: flagLast, channel: out.id}, nil)
-	}
-	surplus := max(0, out.credit.Load()-out.exclusive)
-	out.credit.Sub(surplus)
-	out.backlog, out.peak = channel.Depth{}, 0
-	b.add(descriptor{kind: kindYield, channel: out.id, value: uint32(surplus)}, nil)
+	b.add(descriptor{kind: kindYield, flags: flagIf(y.Idle, flagIdle), channel: out.id, value: uint32(y.Credits)})
 }

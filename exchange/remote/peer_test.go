@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"net"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -35,15 +36,19 @@ const (
 	kindEnd
 	kindFail
 	kindGoodbye
+	kindPing
+	kindPong
 
-	last      = 1
-	helloSize = 20
+	last, final = 1, 2
+	idle        = 1
+	helloSize   = 32
 )
 
 type frame struct {
 	Kind, Flags    uint8
 	Backlog        uint16
 	Channel, Value uint32
+	Extra          uint32
 	Payload        string
 }
 
@@ -54,12 +59,19 @@ func words(numbers ...uint32) (b []byte) {
 	return b
 }
 
+func longs(numbers ...int64) (b []byte) {
+	for _, n := range numbers {
+		b = le.AppendUint64(b, uint64(n))
+	}
+	return b
+}
+
 func hello(version, segmentSize, maxChannels uint32, timeout time.Duration) []byte {
-	return append([]byte("HDRC"), words(version, segmentSize, maxChannels, uint32(timeout.Milliseconds()))...)
+	return append([]byte("HDRC"), words(version, segmentSize, maxChannels, uint32(timeout.Milliseconds()), version, 0, 0)...)
 }
 
 func (f frame) descriptor(length uint32) []byte {
-	return append(le.AppendUint16([]byte{f.Kind, f.Flags}, f.Backlog), words(f.Channel, length, f.Value)...)
+	return append(le.AppendUint16([]byte{f.Kind, f.Flags}, f.Backlog), words(f.Channel, length, f.Value, f.Extra)...)
 }
 
 func batch(frames ...frame) []byte {
@@ -82,9 +94,9 @@ func readBatch(r io.Reader) ([]frame, error) {
 		return nil, fmt.Errorf("a batch of %d frames", count)
 	}
 	descriptors := make([]struct {
-		Kind, Flags            uint8
-		Backlog                uint16
-		Channel, Length, Value uint32
+		Kind, Flags                   uint8
+		Backlog                       uint16
+		Channel, Length, Value, Extra uint32
 	}, count)
 	if err := binary.Read(r, le, descriptors); err != nil {
 		return nil, err
@@ -95,22 +107,45 @@ func readBatch(r io.Reader) ([]frame, error) {
 		if _, err := io.ReadFull(r, payload); err != nil {
 			return nil, err
 		}
-		frames[i] = frame{d.Kind, d.Flags, d.Backlog, d.Channel, d.Value, string(payload)}
+		frames[i] = frame{d.Kind, d.Flags, d.Backlog, d.Channel, d.Value, d.Extra, string(payload)}
 	}
 	return frames, nil
 }
 
-func request(id uint32, name remote.Name, exclusive uint32) frame {
-	numbers := words(uint32(name.Producer), uint32(name.Consumer), uint32(name.Attempt))
-	return frame{Kind: kindRequest, Channel: id, Value: exclusive, Payload: string(numbers) + name.Edge}
+func request(id uint32, name remote.Name) frame {
+	numbers := words(uint32(name.Producer), uint32(name.Consumer), uint32(name.Attempt), uint32(name.ConsumerAttempt))
+	return frame{Kind: kindRequest, Channel: id, Payload: string(numbers) + name.Edge}
 }
 
-func progress(id, credits uint32, consumed, window int64, bufferSize uint32) frame {
-	b := le.AppendUint64(le.AppendUint64(nil, uint64(consumed)), uint64(window))
-	return frame{Kind: kindCredit, Channel: id, Value: credits, Payload: string(le.AppendUint32(b, bufferSize))}
+// A grant is the payload of a credit frame.
+type grant struct {
+	Consumed, Window, Restored, Checkpoint int64
+	BufferSize, Exclusive, Keep, InFlight  uint32
 }
 
-func credit(id, credits uint32) frame { return progress(id, credits, 0, math.MaxInt64, segmentSize) }
+func (g grant) frame(id, credits uint32) frame {
+	payload, _ := binary.Append(nil, le, g)
+	return frame{Kind: kindCredit, Channel: id, Value: credits, Payload: string(payload)}
+}
+
+func grantIn(f frame) (g grant) {
+	_, _ = binary.Decode([]byte(f.Payload), le, &g)
+	return g
+}
+
+// terms are those of a gate with so many exclusive buffers, which lets a sender keep any credit.
+func terms(exclusive uint32) grant {
+	return grant{Window: math.MaxInt64, BufferSize: segmentSize, Exclusive: exclusive, Keep: min(exclusive, 1) * 1000}
+}
+
+// credit and progress are for channel 0.
+func credit(credits uint32) frame { return terms(2).frame(0, credits) }
+
+func progress(credits uint32, consumed, window int64, bufferSize uint32) frame {
+	g := terms(2)
+	g.Consumed, g.Window, g.BufferSize = consumed, window, bufferSize
+	return g.frame(0, credits)
+}
 
 // fragment frames a payload as a segment holds it.
 func fragment(payload string, flags uint32) string {
@@ -132,8 +167,7 @@ func backlog(id uint32, buffers uint16) frame {
 }
 
 func marker(id uint32, mode uint8, checkpoint uint64, left time.Duration) frame {
-	payload := le.AppendUint64(le.AppendUint64(nil, checkpoint), uint64(left))
-	return frame{Kind: kindMarker, Flags: mode, Channel: id, Payload: string(payload)}
+	return frame{Kind: kindMarker, Flags: mode, Channel: id, Payload: string(longs(int64(checkpoint), int64(left)))}
 }
 
 // A peer is a scripted end of a connection whose other end is real. It needs a bubble.
@@ -146,7 +180,7 @@ type peer struct {
 	gone   bool
 }
 
-// newDeafPeer shakes hands, and reads nothing after that.
+// newDeafPeer shakes hands, and reads nothing after the first ping.
 func newDeafPeer(t *testing.T, config remote.Config, greeting []byte) *peer {
 	ours, theirs := exchangetest.PipePair(t)
 	go func() {
@@ -157,10 +191,12 @@ func newDeafPeer(t *testing.T, config remote.Config, greeting []byte) *peer {
 	conn, err := remote.Open(t.Context(), ours, budget, config)
 	require.NoError(t, err)
 	t.Cleanup(func() { conn.Close() })
+	_, err = readBatch(theirs)
+	require.NoError(t, err)
 	return &peer{end: &end{conn, t, budget}, wire: theirs}
 }
 
-func usualHello() []byte { return hello(1, segmentSize, 1<<16, 15*time.Second) }
+func usualHello() []byte { return hello(2, segmentSize, 1<<16, 15*time.Second) }
 
 func newPeer(t *testing.T) *peer {
 	return newDeafPeer(t, remote.DefaultConfig(), usualHello()).listen()
@@ -172,12 +208,14 @@ func (p *peer) listen() *peer {
 			frames, err := readBatch(p.wire)
 			gone = err != nil
 			p.mu.Lock()
-			p.frames, p.gone = append(p.frames, frames...), gone
+			p.frames, p.gone = append(p.frames, slices.DeleteFunc(frames, isAboutTheLink)...), gone
 			p.mu.Unlock()
 		}
 	}()
 	return p
 }
+
+func isAboutTheLink(f frame) bool { return f.Kind == kindPing || f.Kind == kindPong }
 
 // write lets the real end settle before and after it.
 func (p *peer) write(b []byte) {
@@ -257,7 +295,7 @@ func pipeEnds(t *testing.T) (a, b *end) {
 }
 
 func (e *end) writer() *exchange.Writer {
-	return exchangetest.NewWriter(e.t, e.budget, 1, exchange.DefaultConfig())
+	return exchangetest.NewWriter(e.t, e.budget, 1, exchangetest.NewSetup(1, 1).Config)
 }
 
 // offer returns a writer that is on offer and has been given the records.
@@ -274,7 +312,7 @@ func (e *end) gate(names ...remote.Name) *exchange.Gate {
 }
 
 func (e *end) sizedGate(sizing pool.Sizing, names ...remote.Name) *exchange.Gate {
-	config := exchange.DefaultConfig()
+	config := exchangetest.NewSetup(1, 1).Config
 	config.Buffers = sizing
 	return e.configuredGate(config, names...)
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/headrace/headrace/internal/channel"
 )
@@ -45,8 +46,8 @@ func (r *receiver) receiveBatch() error {
 	r.frames, r.unread, r.controls = r.frames[:0], r.unread[:0], r.controls[:0]
 	done := 0
 	defer func() {
-		for _, f := range r.frames[done:] {
-			f.delivery.Release()
+		for i := done; i < len(r.frames); i++ {
+			r.frames[i].delivery.Release()
 		}
 		clear(r.frames)
 	}()
@@ -69,6 +70,8 @@ func (r *receiver) receiveBatch() error {
 		}
 		r.frames, r.unread = append(r.frames, f), append(r.unread, f.payload)
 	}
+	r.source.isData = slices.ContainsFunc(r.frames, func(f frame) bool { return f.kind == kindData })
+	defer r.source.endBatch()
 	for done < len(r.frames) {
 		if err := r.source.fillFirst(r.unread[done:]); err != nil {
 			return err
@@ -99,8 +102,8 @@ func (r *receiver) plan(encoded []byte) (f frame, err error) {
 		return f, nil
 	}
 	if f.in != nil {
-		if f.delivery, err = f.in.inlet.Expect(length, f.flags == flagLast); err != nil {
-			return f, violation("channel %d: %v", f.channel, err)
+		if f.delivery, err = f.in.inlet.Expect(length, f.flags&flagLast != 0, f.statedBacklog().Bytes); err != nil {
+			return f, violation("channel %v: %v", f.in.name, err)
 		}
 	}
 	if f.payload = f.delivery.Data; len(f.payload) < length {
@@ -132,19 +135,24 @@ func (c *Conn) findOutgoing(id uint32) (*outgoing, error) {
 
 // apply takes the frame's delivery, whatever it returns.
 func (r *receiver) apply(f *frame) error {
+	c := r.conn
 	switch f.kind {
 	case kindRequest:
 		name, err := parseName(f.payload)
 		if err != nil {
 			return err
 		}
-		return r.conn.onRequest(f.channel, name, f.value)
+		return c.onRequest(f.channel, name)
 	case kindCredit, kindClose:
-		out, err := r.conn.findOutgoing(f.channel)
+		out, err := c.findOutgoing(f.channel)
 		if err != nil {
 			return err
 		}
 		return r.applyOutgoing(out, f)
+	case kindPing:
+		c.pacer.onPing(f.value)
+	case kindPong:
+		return c.pacer.onPong(parsePong(&f.descriptor, f.payload))
 	case kindGoodbye:
 		if len(f.payload) > 0 {
 			return fmt.Errorf("%w by the peer, which says %q", ErrClosed, f.payload)
@@ -158,48 +166,16 @@ func (r *receiver) apply(f *frame) error {
 }
 
 func (r *receiver) applyOutgoing(out *outgoing, f *frame) error {
-	switch {
-	case f.kind == kindCredit:
-		progress, err := parseProgress(f.payload, r.conn.segmentSize)
+	if f.kind == kindCredit {
+		grant, err := parseGrant(&f.descriptor, f.payload, r.conn.segmentSize)
 		if err != nil {
 			return err
 		}
-		return out.onCredit(f.value, progress)
-	case f.flags != reasonComplete:
-		return r.conn.onClose(out, peerFailure("reader", f.flags, f.payload))
-	case out.ended.Load():
-		return r.conn.onClose(out, io.EOF)
+		return out.onCredit(&grant)
 	}
-	return violation("channel %d is reported complete before its end", f.channel)
-}
-
-func (in *incoming) apply(f *frame) error {
-	q := in.inlet.Queue
-	if f.kind == kindFail {
-		q.Terminate(peerFailure("writer", f.flags, f.payload))
-		return nil
+	if f.flags == reasonComplete && !out.hasEnded() {
+		return violation("channel %v is reported complete before its end", out.name)
 	}
-	if in.ended.Load() {
-		f.delivery.Release()
-		return violation("channel %d goes on after its end", in.id)
-	}
-	switch f.kind {
-	case kindData:
-		in.inlet.Deliver(f.delivery, f.depth())
-	case kindBacklog:
-		in.inlet.SetBacklog(f.depth())
-	case kindYield:
-		if err := in.inlet.Yield(f.value); err != nil {
-			return violation("channel %d: %v", in.id, err)
-		}
-	case kindMarker:
-		q.Mark(parseMarker(f.flags, f.payload), nil)
-	case kindEnd:
-		if q.IsOpen() {
-			return violation("channel %d ends inside a segment", in.id)
-		}
-		in.ended.Store(true)
-		q.End()
-	}
+	r.conn.onClose(out, parseReason(&f.descriptor, f.payload))
 	return nil
 }

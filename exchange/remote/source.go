@@ -13,6 +13,7 @@ type source struct {
 	spare    [lookAhead]byte
 	buffered []byte // the part of spare that has not been asked for yet
 	one      [1][]byte
+	isData   bool // the batch being read has data
 }
 
 func newSource(c *Conn) *source { return &source{conn: c, scatter: scatterReader(c.conn)} }
@@ -35,7 +36,9 @@ func (s *source) fillFirst(places [][]byte) error {
 		if n == 0 && err != nil { // an error that comes with bytes comes again
 			return err
 		}
-		s.conn.bytesReceived.Add(int64(n))
+		if s.conn.bytesReceived.Add(int64(n)); s.isData {
+			s.conn.watchdog.data.Inc()
+		}
 		for i := range filled {
 			part := min(n, len(filled[i]))
 			filled[i], n = filled[i][part:], n-part
@@ -43,6 +46,15 @@ func (s *source) fillFirst(places [][]byte) error {
 		s.buffered = s.spare[:n]
 	}
 	return nil
+}
+
+func (s *source) endBatch() {
+	if s.isData {
+		s.isData = false
+		s.conn.watchdog.data.Inc()
+	} else {
+		s.conn.watchdog.bareBatches.Inc()
+	}
 }
 
 // read reads once, into the places that it returns and then into spare.

@@ -53,7 +53,7 @@ func TestStalledTLSPeerDoesNotHoldUpClosing(t *testing.T) {
 	})
 	bubble(t, "refused handshake", func(t *testing.T) {
 		start := time.Now()
-		_, err := openToStalledTLS(t, hello(1, 2*segmentSize, 1, time.Minute), helloSize)
+		_, err := openToStalledTLS(t, hello(2, 2*segmentSize, 1, time.Minute), helloSize)
 		require.ErrorIs(t, err, remote.ErrHandshake)
 		require.Less(t, time.Since(start), slack)
 	})

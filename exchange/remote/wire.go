@@ -2,13 +2,14 @@ package remote
 
 import (
 	"encoding/binary"
-	"fmt"
 	"math"
-	"strings"
 	"time"
 
-	"github.com/headrace/headrace/exchange"
+	"github.com/headrace/headrace/internal/admit"
+	"github.com/headrace/headrace/internal/align"
 	"github.com/headrace/headrace/internal/channel"
+	"github.com/headrace/headrace/internal/credit"
+	"github.com/headrace/headrace/internal/pace"
 )
 
 // This file turns frames into bytes and back. docs/wire-format.md describes them.
@@ -17,7 +18,7 @@ var le = binary.LittleEndian
 
 const (
 	countSize      = 4
-	descriptorSize = 16
+	descriptorSize = 20
 	maxFrames      = 64   // in one batch
 	maxText        = 1024 // also bounds every other payload but data
 )
@@ -38,159 +39,179 @@ const (
 	kindFail
 	// About the connection.
 	kindGoodbye
+	kindPing
+	kindPong
+
+	// From here on, an end skips the kinds that it does not know.
+	kindOptional = 128
 )
 
 const (
-	flagLast = 1
+	flagLast, flagFinal      = 1, 2 // of data; a backlog has only the second
+	flagStarted, flagHurried = 1, 2 // of credit
+	flagIdle                 = 1    // of a yield
 
-	nameSize     = 12
-	progressSize = 20
-	markerSize   = 16
+	nameSize   = 16
+	grantSize  = 48
+	markerSize = 16
+	pongSize   = 24
 )
 
-// payloads gives each kind's least and greatest payload, and its greatest flags.
-var payloads = [...]struct {
-	least, most uint32
-	flags       uint8
-}{
+type allowed struct {
+	least, most uint32 // bytes of payload
+	flags       uint8  // the greatest
+}
+
+var kinds = [...]allowed{
 	kindRequest: {nameSize, nameSize + maxEdgeName, 0},
-	kindCredit:  {progressSize, progressSize, 0},
-	kindClose:   {0, maxText, reasonSuperseded},
-	kindData:    {0, math.MaxUint32, flagLast},
-	kindBacklog: {},
-	kindYield:   {},
-	kindMarker:  {markerSize, markerSize, uint8(channel.Cancel)},
+	kindCredit:  {grantSize, grantSize, flagStarted | flagHurried},
+	kindClose:   {0, maxText, reasonFlags},
+	kindData:    {0, math.MaxUint32, flagLast | flagFinal},
+	kindBacklog: {0, 0, flagFinal},
+	kindYield:   {0, 0, flagIdle},
+	kindMarker:  {markerSize, markerSize, uint8(align.Cancel)},
 	kindEnd:     {},
-	kindFail:    {0, maxText, reasonSuperseded},
+	kindFail:    {0, maxText, reasonFlags},
 	kindGoodbye: {0, maxText, 0},
+	kindPing:    {},
+	kindPong:    {pongSize, pongSize, 0},
 }
 
 // A descriptor announces a frame. A batch has all its descriptors before any
 // payload, so that the receiver can read the payloads straight into place.
 type descriptor struct {
-	kind    kind
-	flags   uint8
-	backlog uint16
-	channel uint32
-	length  uint32
-	value   uint32
+	kind         kind
+	flags        uint8
+	backlog      uint16
+	channel      uint32
+	length       uint32
+	value, extra uint32
 }
 
-func (d descriptor) append(b []byte) []byte {
+func (d *descriptor) append(b []byte) []byte {
 	b = le.AppendUint16(append(b, byte(d.kind), d.flags), d.backlog)
-	return le.AppendUint32(le.AppendUint32(le.AppendUint32(b, d.channel), d.length), d.value)
+	return appendWords(b, d.channel, d.length, d.value, d.extra)
 }
+
+func appendWords(b []byte, words ...uint32) []byte {
+	for _, word := range words {
+		b = le.AppendUint32(b, word)
+	}
+	return b
+}
+
+func appendLongs(b []byte, longs ...int64) []byte {
+	for _, long := range longs {
+		b = le.AppendUint64(b, uint64(long))
+	}
+	return b
+}
+
+// word returns a u32 that must be under 2^31, and otherwise a negative number.
+func word(b []byte, at int) int   { return int(int32(le.Uint32(b[at:]))) }
+func long(b []byte, at int) int64 { return int64(le.Uint64(b[at:])) }
 
 func parseDescriptor(b []byte, segmentSize int) (descriptor, error) {
-	d := descriptor{kind(b[0]), b[1], le.Uint16(b[2:]), le.Uint32(b[4:]), le.Uint32(b[8:]), le.Uint32(b[12:])}
-	if d.kind < kindRequest || d.kind > kindGoodbye {
+	d := descriptor{kind(b[0]), b[1], le.Uint16(b[2:]), le.Uint32(b[4:]), le.Uint32(b[8:]), le.Uint32(b[12:]), le.Uint32(b[16:])}
+	limits := allowed{0, maxText, math.MaxUint8}
+	switch {
+	case d.kind >= kindOptional:
+	case d.kind < kindRequest || int(d.kind) >= len(kinds):
 		return d, violation("unknown frame kind %d", d.kind)
+	default:
+		limits = kinds[d.kind]
 	}
-	allowed := payloads[d.kind]
 	if d.kind == kindData {
-		allowed.most = uint32(segmentSize)
+		limits.most = uint32(segmentSize)
 	}
 	switch {
-	case d.length < allowed.least || d.length > allowed.most:
-		return d, violation("frame of kind %d announces %d bytes, want %d to %d", d.kind, d.length, allowed.least, allowed.most)
-	case d.flags > allowed.flags:
+	case d.length < limits.least || d.length > limits.most:
+		return d, violation("frame of kind %d announces %d bytes, want %d to %d", d.kind, d.length, limits.least, limits.most)
+	case d.flags > limits.flags:
 		return d, violation("frame of kind %d has flags %d", d.kind, d.flags)
 	}
 	return d, nil
 }
 
-func (d descriptor) withBacklog(backlog channel.Depth) descriptor {
+func flagIf(set bool, flag uint8) uint8 {
+	if set {
+		return flag
+	}
+	return 0
+}
+
+func (d descriptor) withBacklog(backlog credit.Backlog) descriptor {
 	d.backlog, d.value = uint16(backlog.Buffers), uint32(min(backlog.Bytes, math.MaxUint32))
+	d.flags |= flagIf(backlog.Final, flagFinal)
 	return d
 }
 
-func (d descriptor) depth() channel.Depth {
-	return channel.Depth{Buffers: int(d.backlog), Bytes: int64(d.value)}
+func (d *descriptor) statedBacklog() credit.Backlog {
+	return credit.Backlog{Buffers: int(d.backlog), Bytes: int64(d.value), Final: d.flags&flagFinal != 0}
 }
 
 func appendName(b []byte, n Name) []byte {
-	for _, number := range [...]int{n.Producer, n.Consumer, n.Attempt} {
-		b = le.AppendUint32(b, uint32(number))
-	}
-	return append(b, n.Edge...)
+	return append(appendWords(b, uint32(n.Producer), uint32(n.Consumer), uint32(n.Attempt), uint32(n.ConsumerAttempt)), n.Edge...)
 }
 
 func parseName(b []byte) (Name, error) {
-	number := func(at int) int { return int(int32(le.Uint32(b[at:]))) }
-	name := Name{string(b[nameSize:]), number(0), number(4), number(8)}
+	name := Name{string(b[nameSize:]), word(b, 0), word(b, 4), word(b, 8), word(b, 12)}
 	if err := name.validate(); err != nil {
 		return name, violation("%v", err)
 	}
 	return name, nil
 }
 
-func appendProgress(b []byte, p channel.Progress) []byte {
-	b = le.AppendUint64(le.AppendUint64(b, uint64(p.Consumed)), uint64(p.Limit.Window))
-	return le.AppendUint32(b, uint32(p.Limit.BufferSize))
+func (b *batch) addGrant(id uint32, g *channel.Grant) {
+	p := &g.Progress
+	payload := appendLongs(b.controls, p.Consumed, p.Limit.Window, p.Restored, int64(p.Checkpoint))
+	payload = appendWords(payload, uint32(p.Limit.BufferSize), uint32(g.Terms.Exclusive), uint32(g.Terms.Keep), uint32(g.Terms.InFlight))
+	flags := flagIf(p.Started, flagStarted) | flagIf(p.Hurried, flagHurried)
+	b.addControl(descriptor{kind: kindCredit, flags: flags, channel: id, value: uint32(g.Credits)}, payload)
 }
 
-func parseProgress(b []byte, segmentSize int) (channel.Progress, error) {
-	p := channel.Progress{
-		Consumed: int64(le.Uint64(b)),
-		Limit:    channel.Limit{Window: int64(le.Uint64(b[8:])), BufferSize: int(int32(le.Uint32(b[16:])))},
+func parseGrant(d *descriptor, b []byte, segmentSize int) (channel.Grant, error) {
+	g := channel.Grant{
+		Credits: int(int32(d.value)),
+		Terms:   credit.Terms{Exclusive: word(b, 36), Keep: word(b, 40), InFlight: word(b, 44)},
+		Progress: channel.Progress{
+			Consumed: long(b, 0), Restored: long(b, 16), Checkpoint: uint64(long(b, 24)),
+			Limit:   admit.Limit{Window: long(b, 8), BufferSize: word(b, 32)},
+			Started: d.flags&flagStarted != 0, Hurried: d.flags&flagHurried != 0,
+		},
 	}
-	if p.Limit.Window < 1 || p.Limit.BufferSize < 1 || p.Limit.BufferSize > segmentSize {
-		return p, violation("limit of %d bytes in buffers of %d", p.Limit.Window, p.Limit.BufferSize)
+	switch limit := g.Progress.Limit; {
+	case limit.Window < 1 || limit.BufferSize < 1 || limit.BufferSize > segmentSize:
+		return g, violation("limit of %d bytes in buffers of %d", limit.Window, limit.BufferSize)
+	case min(g.Credits, g.Terms.Exclusive, g.Terms.Keep, g.Terms.InFlight) < 0 || uint64(g.Progress.Restored) > math.MaxInt64/2:
+		return g, violation("channel %d: more credit or restored data than any pool holds", d.channel)
 	}
-	return p, nil
+	return g, nil
 }
 
 // A deadline travels as the time left, since the two clocks need not agree.
 const noDeadline = -1
 
-func appendMarker(b []byte, m *channel.Marker) []byte {
+func appendMarker(b []byte, m *align.Marker) []byte {
 	left := time.Duration(noDeadline)
 	if !m.Deadline.IsZero() {
 		left = max(0, time.Until(m.Deadline))
 	}
-	return le.AppendUint64(le.AppendUint64(b, m.ID), uint64(left))
+	return appendLongs(b, int64(m.ID), int64(left))
 }
 
-func parseMarker(flags uint8, b []byte) *channel.Marker {
-	m := &channel.Marker{ID: le.Uint64(b), Kind: channel.Kind(flags)}
-	if left := time.Duration(le.Uint64(b[8:])); left >= 0 {
+func parseMarker(flags uint8, b []byte) *align.Marker {
+	m := &align.Marker{ID: uint64(long(b, 0)), Kind: align.Kind(flags)}
+	if left := time.Duration(long(b, 8)); left >= 0 {
 		m.Deadline = time.Now().Add(left)
 	}
 	return m
 }
 
-// The flags of a close or fail frame say why the channel ended.
-const (
-	reasonComplete = iota
-	reasonFailed
-	reasonClosed
-	reasonSuperseded
-)
-
-// reasonFor returns the flags and the payload that tell the peer of err.
-func reasonFor(err error) (reason uint8, text string) {
-	if peer, ok := err.(*exchange.PeerError); ok { //nolint:errorlint // only our own wrapping comes off
-		err = peer.Cause
-	}
-	switch err {
-	case exchange.ErrClosed: //nolint:errorlint // a wrapped one has more to say
-		return reasonClosed, ""
-	case ErrSuperseded:
-		return reasonSuperseded, ""
-	}
-	return reasonFailed, clip(fmt.Sprint(err)) // which survives a nil pointer
+func (b *batch) addPong(p pace.Pong) {
+	b.addControl(descriptor{kind: kindPong, value: p.Ping}, appendLongs(b.controls, p.Received, int64(p.ArrivedAt), int64(p.Held)))
 }
 
-func clip(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxText)], "") }
-
-// peerFailure is the reverse of reasonFor. The peer's text is quoted, so that it
-// stays text in a log.
-func peerFailure(side string, reason uint8, text []byte) error {
-	switch reason {
-	case reasonClosed:
-		return &exchange.PeerError{Side: side, Cause: exchange.ErrClosed}
-	case reasonSuperseded:
-		return &exchange.PeerError{Side: side, Cause: ErrSuperseded}
-	}
-	return &exchange.PeerError{Side: side, Cause: fmt.Errorf("%q", text)}
+func parsePong(d *descriptor, b []byte) pace.Pong {
+	return pace.Pong{Ping: d.value, Received: long(b, 0), ArrivedAt: time.Duration(long(b, 8)), Held: time.Duration(long(b, 16))}
 }

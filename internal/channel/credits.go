@@ -2,187 +2,148 @@ package channel
 
 import (
 	"errors"
+	"slices"
 	"sync"
 
 	"go.uber.org/atomic"
 
 	"github.com/headrace/headrace/buffer"
-	"github.com/headrace/headrace/internal/fifo"
+	"github.com/headrace/headrace/internal/credit"
 	"github.com/headrace/headrace/pool"
 )
 
-// Credits shares one gate's buffers between its inlets. A credit is an empty
-// buffer that is really there, so whatever a sender may send has room waiting.
-//
-// Exclusive and floating buffers come from separate pools. The first never
-// shrinks, so no channel's last buffer can go to pay for a neighbour's hoard.
+// Credits holds the buffers of one gate's inlets. A credit is an empty buffer
+// that is really there, so whatever a sender may send has room waiting.
 type Credits struct {
-	share     pool.GateShare
-	exclusive *pool.Local // nil if share.Exclusive is 0
-	floating  *pool.Local
-	starved   atomic.Bool // the budget, not the gate, has kept a buffer from an inlet
-
-	mu      sync.Mutex // also guards the inlets
+	pool    *pool.Local
+	share   pool.GateShare
+	grows   bool
 	inlets  []*Inlet
-	waiting fifo.Roster[*Inlet] // for a floating buffer
-	wanted  int64               // floating buffers that the inlets' windows can use
-	surplus int                 // buffers that the open inlets hold, less their exclusive shares
+	starved atomic.Bool // the budget, not the gate, has kept a buffer from an inlet
+	pending atomic.Int32
+
+	mu        sync.Mutex // also guards the inlets
+	allocator *credit.Allocator
+	empty     []buffer.Buffer // the last to be read is the first to be filled, while it is in a cache
+	fitted    int
 }
 
-// NewCredits reserves the buffers of a gate with the given number of inlets.
-func NewCredits(budget *pool.Global, share pool.GateShare, inlets int) (_ *Credits, err error) {
-	c := &Credits{share: share}
-	// One admission for both pools gives a shortage its true figures.
-	if c.floating, err = budget.NewLocal(pool.LocalConfig{Share: share.Share, Notify: c.budgetChanged}); err != nil {
+// Inlets returns those that feed the given queues.
+func Inlets(queues []*Queue) (inlets []*Inlet) {
+	for _, q := range queues {
+		if in, ok := q.upstream.(*Inlet); ok {
+			inlets = append(inlets, in)
+		}
+	}
+	return inlets
+}
+
+// NewCredits reserves the buffers of a gate. If grows is set, credit follows the
+// round trip of each link. The account pays for data that arrives without a buffer.
+func NewCredits(account *Account, share pool.GateShare, inlets []*Inlet, grows bool) (_ *Credits, err error) {
+	c := &Credits{share: share, grows: grows, inlets: inlets, fitted: share.Floating.Max}
+	c.allocator = credit.NewAllocator((*supply)(c), len(inlets), share.Exclusive, share.Floating.Max)
+	if c.pool, err = account.Budget.NewLocal(pool.LocalConfig{Share: share.Share, Notify: c.budgetChanged}); err != nil {
 		return nil, err
 	}
-	if err = c.floating.Resize(c.floatingShare()); err == nil && share.Exclusive > 0 {
-		n := inlets * share.Exclusive
-		c.exclusive, err = budget.NewLocal(pool.LocalConfig{
-			Share: pool.Share{Required: n, Max: n}, Subpartitions: inlets, MaxPerSubpartition: share.Exclusive,
-			Notify: c.budgetChanged,
-		})
+	for i, in := range inlets {
+		in.credits, in.index, in.Queue.account = c, i, account
 	}
-	if err != nil {
-		c.floating.Close()
-		return nil, err
-	}
+	c.retry()
 	return c, nil
 }
 
-// Close gives the pools up. The inlets' queues must be terminated as well.
-func (c *Credits) Close() {
-	c.floating.Close()
-	if c.exclusive != nil {
-		c.exclusive.Close()
+// Start asks for the inlets' streams.
+func (c *Credits) Start() {
+	for _, in := range c.inlets {
+		in.link.Start()
 	}
 }
 
-// Stats returns the sum of both pools.
-func (c *Credits) Stats() pool.LocalStats {
-	stats := c.floating.Stats()
-	if c.exclusive != nil {
-		exclusive := c.exclusive.Stats()
-		stats.Size += exclusive.Size
-		stats.Held += exclusive.Held
-		stats.InUse += exclusive.InUse
-	}
-	return stats
-}
+// Close gives the pool up. The inlets' queues must be terminated as well.
+func (c *Credits) Close() { c.pool.Close() }
+
+// Stats returns those of the pool.
+func (c *Credits) Stats() pool.LocalStats { return c.pool.Stats() }
+
+// Pending reports whether any sender has data that is ready and has not arrived.
+func (c *Credits) Pending() bool { return c.pending.Load() > 0 }
 
 // budgetChanged can be called under mu, so it leaves the work to a goroutine.
 func (c *Credits) budgetChanged() {
 	if c.starved.Load() && c.starved.Swap(false) {
-		go func() {
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			for _, in := range c.inlets {
-				c.refill(in)
-			}
-		}()
+		go c.retry()
 	}
 }
 
-// refill gives in its exclusive buffers, serves those who wait for floating
-// ones, and lets in keep what is left over while it is busy.
-func (c *Credits) refill(in *Inlet) {
-	c.grantExclusive(in)
-	for ; in.unannounced > 0 && len(in.floating) > 0 && c.wantsBack(in); in.unannounced-- {
-		in.giveBack()
-	}
-	if in.lacks() {
-		c.waiting.Push(&in.turn)
-	}
-	for !c.waiting.Empty() && c.hasFloating() {
-		next, _ := c.waiting.Pop()
-		refused := next.lacks() && !c.grantFloating(next)
-		if next.lacks() {
-			c.waiting.Push(&next.turn)
-		}
-		next.review()
-		if refused {
-			break
-		}
-	}
-	for granted := true; granted && in.couldUse() && c.waiting.Empty() && c.hasFloating(); {
-		granted = c.grantFloating(in)
-	}
-	in.review()
+func (c *Credits) retry() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.allocator.Retry()
 }
 
-// wantsBack reports whether in should do with a floating buffer less: it is idle,
-// or has credit to spare while a neighbour or another pool waits. A steady trickle
-// fills only exclusive buffers, and its sender never yields.
-func (c *Credits) wantsBack(in *Inlet) bool {
-	return in.peakBacklog == 0 ||
-		in.empty()+in.arriving > in.backlog.Buffers && (!c.waiting.Empty() || c.floating.Held() > c.floating.Size())
-}
+// supply is Credits as its allocator sees it. All of it runs under mu.
+type supply Credits
 
-// While an inlet holds a buffer of a kind, its release brings the next refill.
-// Only if none does must the budget be heard. What a pool holds is no guide: the
-// budget may be taking it back.
-
-func (c *Credits) grantExclusive(in *Inlet) {
-	for granted := true; granted && c.hasExclusive(in); {
-		b, err := c.exclusive.TryGetFor(in.index)
-		granted = c.grant(in, &in.exclusive, b, err)
+// has asks the pool. While the gate holds a floating buffer, its release brings the
+// next try. Only if it holds none must the budget be heard.
+func (s *supply) has(available func() bool) bool {
+	if has := available(); has || !s.allocator.Starved() {
+		return has
 	}
+	s.starved.Store(true)
+	return available()
 }
 
-func (c *Credits) hasExclusive(in *Inlet) bool {
-	if in.closed || c.exclusive == nil {
+func (s *supply) Take(channel int) bool {
+	if !s.has(s.pool.IsAvailable) {
 		return false
 	}
-	if available := c.exclusive.IsAvailableFor(in.index); available || in.held() > 0 {
-		return available
-	}
-	c.starved.Store(true)
-	return c.exclusive.IsAvailableFor(in.index)
-}
-
-func (c *Credits) hasFloating() bool {
-	if available := c.floating.IsAvailable(); available || c.surplus > 0 {
-		return available
-	}
-	c.starved.Store(true)
-	return c.floating.IsAvailable()
-}
-
-func (c *Credits) grantFloating(in *Inlet) bool {
-	b, err := c.floating.TryGet()
-	return c.grant(in, &in.floating, b, err)
-}
-
-func (c *Credits) grant(in *Inlet, empties *[]buffer.Buffer, b buffer.Buffer, err error) bool {
+	b, err := s.pool.TryGet()
 	switch {
 	case err == nil:
-		*empties = append(*empties, b)
-		in.unannounced++
-		c.surplus++
+		s.empty = append(s.empty, b)
 	case errors.Is(err, pool.ErrExhausted): // another pool was quicker
-		c.starved.Store(true)
-		c.budgetChanged()
-	case in.held() == 0:
-		go in.Queue.Terminate(err) // which takes mu
+		s.starved.Store(true)
+		(*Credits)(s).budgetChanged()
+	case !s.allocator.Holds(channel) || errors.Is(err, pool.ErrClosed):
+		go s.inlets[channel].Queue.Terminate(err) // which takes mu
 	}
 	return err == nil
 }
 
-// want changes the number of floating buffers that the inlets can use, and
-// gives the rest back to the budget.
-func (c *Credits) want(delta int) {
-	if delta == 0 {
-		return
+func (s *supply) TakeAll(n int) bool {
+	if !s.has(func() bool { return s.pool.IsAvailableN(n) }) {
+		return false
 	}
-	before := c.floatingShare()
-	c.wanted += int64(delta)
-	if share := c.floatingShare(); share != before {
-		_ = c.floating.Resize(share) // fails only once closed: Required stays the same
+	grown := slices.Grow(s.empty, n)[:len(s.empty)+n]
+	if s.pool.TryGetN(grown[len(s.empty):]) != nil {
+		s.starved.Store(true)
+		return false
+	}
+	s.empty = grown
+	return true
+}
+
+func (s *supply) GiveBack() { (*Credits)(s).pop().Release() }
+
+func (c *Credits) pop() buffer.Buffer {
+	b := c.empty[len(c.empty)-1]
+	c.empty = c.empty[:len(c.empty)-1]
+	return b
+}
+
+func (s *supply) Fit(wanted, ceiling int) {
+	exclusive := s.share.Required - s.share.Floating.Required
+	if wanted = max(wanted, s.share.Floating.Required); wanted != s.fitted {
+		s.fitted = wanted
+		_ = s.pool.Resize(pool.Share{Required: s.share.Required, Max: exclusive + wanted}) // fails only once closed
+	}
+	if ceiling > s.share.Floating.Max {
+		s.pool.SetCeiling(exclusive + ceiling)
+	} else if s.grows {
+		s.pool.SetCeiling(0)
 	}
 }
 
-func (c *Credits) floatingShare() pool.Share {
-	share := c.share.Floating
-	share.Max = int(min(max(c.wanted, int64(share.Required)), int64(share.Max)))
-	return share
-}
+func (s *supply) News(channel int) { s.inlets[channel].link.News() }

@@ -7,6 +7,15 @@
 //	local   Writer -> Queue -> Gate
 //	remote  Writer -> Queue -> connection -> Inlet, Queue -> Gate
 //
-// Locks are taken in this order: a writer's or a gate's, then Credits.mu, then
-// Queue.mu, then the pool's. Callbacks run with no queue locked.
+// The rules are in packages admit, align and credit. This one has the memory and
+// the locks, which are taken in this order:
+//
+//  1. Writer.mu, Gate.mu, a flusher's, or a connection's outgoing.mu
+//  2. Credits.mu
+//  3. Conn.mu, or Snapshot.mu
+//  4. Queue.mu, or Account.mu
+//  5. Large.mu
+//  6. a Recycler's, a roster's, or the budget's
+//
+// No callback runs, and no memory is released, while a queue is locked.
 package channel

@@ -8,28 +8,10 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/headrace/headrace/buffer"
+	"github.com/headrace/headrace/internal/admit"
 	"github.com/headrace/headrace/internal/fifo"
+	"github.com/headrace/headrace/internal/segment"
 )
-
-// A Producer is the writing end of one or more queues.
-type Producer struct {
-	// Throttled counts its queues that wait for their window to open.
-	Throttled atomic.Int32
-	// Terminated counts its queues that have terminated, and Failed those of them
-	// that were not read to the end.
-	Terminated, Failed atomic.Int32
-	// Changed is called after Throttled falls or a queue terminates.
-	Changed func()
-}
-
-// A Consumer is the reading end of a queue. Its methods must not block.
-type Consumer interface {
-	// Ready is called when Take may have something new, but not again until Take
-	// has returned something other than a piece.
-	Ready()
-	// Urgent is called when TakeUrgent may have something new.
-	Urgent()
-}
 
 // ErrAttached reports a second reader for one channel.
 var ErrAttached = errors.New("channel already has a reader")
@@ -38,47 +20,77 @@ var ErrAttached = errors.New("channel already has a reader")
 //
 // A segment joins the queue when it is opened, so a flush is only a flag: the
 // consumer takes what the Tail has published, and the producer writes on behind
-// it. Only the last segment can be open. Offsets count the bytes of the whole
-// stream, and consumed <= taken <= written.
+// it. Only the last segment can be open. The queue owns a segment until the
+// consumer is done with it. Offsets count the bytes of the whole stream, and
+// consumed <= taken <= written.
 type Queue struct {
-	// SegmentSize is the size of the segments that pass through. It never changes.
-	SegmentSize int
-	// Inlet is set if the producer is a connection. It never changes.
-	Inlet *Inlet
-
-	producer    *Producer
+	segmentSize int
+	upstream    Upstream
+	counts      *Counts
+	account     *Account
 	eager       bool // every published record counts as flushed
 	constrained atomic.Bool
 
 	mu       sync.Mutex
 	consumer Consumer
-	told     bool // the consumer will call Take again without being asked
-	segments fifo.Ring[queuedSegment]
-	tail     *Tail // of the last segment, while it is open
-	flushed  bool  // the open segment is due to be taken
-	start    int64 // offset of the first queued segment
-	sealed   int64 // offset of the end of the last sealed segment
+	isLocal  bool // the consumer is a gate
+	told     bool // the consumer will come again without being asked
+
+	entries  fifo.Ring[entry]
+	next     int   // the first entry that has not been taken to its end
+	sealed   int64 // offset of the end of the last sealed entry
+	segments int64 // that all entries ever stood for
 	taken    int64
-	markers  []queuedMarker
-	urgent   int  // markers that may overtake
-	pausing  bool // a marker has been taken, and Resume has not been called since
-	window   window
+	open     openSegment
 	ended    bool
 	err      error // why the queue terminated; io.EOF if it was read to the end
+
+	markers
+	flow
 }
 
-type queuedSegment struct {
+// An entry is a segment, other memory of up to that size, or a large record.
+type entry struct {
 	buffer buffer.Buffer // zero if data is not from a pool
-	data   []byte        // has its final length once sealed
+	data   []byte        // nil for a large record
+	large  *Large
+
+	start   int64 // its offset
+	ordinal int64 // the segments that the entries before it stood for
+	size    int   // final once it is sealed
+	// spans is the length of a record that begins here and goes on. For a large
+	// record, it is how much of it lies in earlier entries.
+	spans         int
+	reached, lent bool // of a large record
 }
 
-// NewQueue returns an empty queue. If eager, it needs no flush but for the first
-// record after the consumer has run dry, for which the Tail is alerted.
-func NewQueue(producer *Producer, segmentSize int, limit Limit, eager bool) *Queue {
-	q := &Queue{SegmentSize: segmentSize, producer: producer, eager: eager, window: window{limit: limit}}
+type openSegment struct {
+	tail    *Tail // nil if no segment is open
+	start   Position
+	counted bool // its records count as this queue's
+	flushed bool // it is due to be taken
+}
+
+// NewQueue returns a writer's queue, which is full at maxSegments. If eager, it needs no
+// flush but for the first record after the consumer has run dry, for which the Tail is alerted.
+func NewQueue(producer *Producer, segmentSize, maxSegments int, limit admit.Limit, eager bool) *Queue {
+	q := newQueue(producer, &producer.Counts, segmentSize)
+	q.account, q.eager, q.maxSegments, q.progress.Limit = &producer.Account, eager, int64(maxSegments), limit
 	q.noteConstraint()
 	return q
 }
+
+func newQueue(upstream Upstream, counts *Counts, segmentSize int) *Queue {
+	q := &Queue{segmentSize: segmentSize, upstream: upstream, counts: counts}
+	q.maxSegments, q.progress.Limit = admit.NoWindow, admit.Unlimited(segmentSize)
+	return q
+}
+
+// SegmentSize returns the size of the segments that pass through.
+func (q *Queue) SegmentSize() int { return q.segmentSize }
+
+// Upstream returns what feeds the queue.
+func (q *Queue) Upstream() Upstream { return q.upstream }
 
 // Claim reserves the queue for a consumer that attaches later.
 func (q *Queue) Claim() error {
@@ -98,17 +110,23 @@ func (q *Queue) Unclaim() {
 	q.consumer = nil
 }
 
-// Attach sets the consumer of a claimed queue.
-func (q *Queue) Attach(consumer Consumer) {
-	q.mu.Lock()
-	q.consumer, q.told = consumer, false
-	q.unlockAndTell(q.urgent > 0 || q.err != nil)
-}
-
 type absent struct{}
 
 func (absent) Ready()  {}
 func (absent) Urgent() {}
+
+// Attach sets the consumer of a claimed queue, which is local if it takes large records whole.
+func (q *Queue) Attach(consumer Consumer, isLocal bool) {
+	q.mu.Lock()
+	q.consumer, q.isLocal, q.told = consumer, isLocal, false
+	q.unlockAndTell(q.urgent > 0 || q.err != nil || q.ended)
+}
+
+// Tell has the consumer look again.
+func (q *Queue) Tell() {
+	q.mu.Lock()
+	q.unlockAndTell(false)
+}
 
 func (q *Queue) unlockAndTell(urgent bool) {
 	consumer, told := q.consumer, q.told
@@ -125,86 +143,12 @@ func (q *Queue) unlockAndTell(urgent bool) {
 	}
 }
 
-// Open seals the open segment, if any, and appends an empty one that tail
-// describes. It takes a reference to b. The producer needs none of its own: if
-// the queue terminates first, the memory is never used again.
-func (q *Queue) Open(b buffer.Buffer, tail *Tail) {
-	q.mu.Lock()
-	sealed := q.seal()
-	tail.reset()
-	if q.err != nil {
-		q.mu.Unlock()
-		Piece{Buffer: b}.Orphan()
-		b.Release()
-		return
-	}
-	q.segments.Push(queuedSegment{b, b.Bytes()[:q.SegmentSize]})
-	q.tail, q.flushed = tail, false
-	if sealed {
-		q.unlockAndTell(false)
-	} else {
-		q.mu.Unlock()
-	}
-}
-
-// Flush lets the consumer take what has been published in the open segment.
-func (q *Queue) Flush() {
-	q.mu.Lock()
-	if q.tail == nil || q.written() == q.taken {
-		q.mu.Unlock()
-		return
-	}
-	q.flushed = true
-	q.unlockAndTell(false)
-}
-
-// Seal ends the open segment, if there is one, at what has been published.
-func (q *Queue) Seal() {
-	q.mu.Lock()
-	q.seal()
-	q.unlockAndTell(false)
-}
-
-func (q *Queue) seal() bool {
-	if q.tail == nil {
-		return false
-	}
-	last := q.segments.At(q.segments.Len() - 1)
-	last.data = last.data[:q.tail.Len()]
-	q.sealed += int64(len(last.data))
-	q.tail = nil
-	return true
-}
-
-// Append adds a sealed segment that is not from a pool. None may be open.
-func (q *Queue) Append(data []byte) {
-	q.mu.Lock()
-	if q.err == nil {
-		q.segments.Push(queuedSegment{data: data})
-		q.sealed += int64(len(data))
-	}
-	q.unlockAndTell(false)
-}
-
-// End marks the end of the stream. No segment may be open.
-func (q *Queue) End() {
-	q.mu.Lock()
-	q.ended = true
-	q.unlockAndTell(true) // a checkpoint may be waiting for this channel
-}
-
-// IsOpen reports whether a segment is open.
-func (q *Queue) IsOpen() bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.tail != nil
-}
-
 func (q *Queue) written() int64 {
-	if q.tail == nil {
+	if q.open.tail == nil {
 		return q.sealed
 	}
-	return q.sealed + int64(q.tail.Len())
+	bytes, _ := q.open.tail.Load().Since(q.open.start)
+	return q.sealed + int64(bytes)
 }
 
 // Terminate ends the queue for both sides and drops what it holds. The consumer
@@ -219,24 +163,40 @@ func (q *Queue) Terminate(cause error) {
 	q.noteConstraint()
 	failed := cause != io.EOF //nolint:errorlint // a failure may wrap anything
 	if failed {
-		q.producer.Failed.Inc() // before anything that could wake or alert the producer
+		q.counts.Failed.Inc() // before anything that could wake or alert the producer
 	}
-	if q.tail != nil {
-		Piece{Buffer: q.segments.At(q.segments.Len() - 1).buffer}.Orphan()
-		q.tail.Alert()
-		q.tail = nil
+	tail, dropped, taken := q.open.tail, q.entries, q.taken
+	q.seal(0)
+	if tail != nil {
+		tail.Raise()
 	}
-	q.dropMarkers(len(q.markers), cause)
-	q.setThrottled(false)
-	dropped := q.segments
-	q.segments = fifo.Ring[queuedSegment]{}
+	settles := q.dropMarkers(len(q.queued))
+	q.entries, q.next, q.shut = fifo.Ring[entry]{}, 0, false
+	q.review()
 	q.unlockAndTell(failed)
 
+	settles.fail(cause)
 	for dropped.Len() > 0 {
-		Piece{Buffer: dropped.Pop().buffer}.Release()
+		// Neither side needs a lock to go on with a segment that it has begun.
+		e := dropped.Pop()
+		q.discard(&e, e.start < taken || tail != nil && dropped.Len() == 0)
 	}
-	q.producer.Terminated.Inc()
-	q.producer.Changed()
+	q.upstream.Closed()
+}
+
+// discard gives up an entry's memory. If it may still be in use, it is never used again.
+func (q *Queue) discard(e *entry, inUse bool) {
+	switch {
+	case e.large != nil:
+		e.large.leave(e, inUse)
+	case e.buffer == buffer.Buffer{}:
+		q.account.Add(-cap(e.data))
+	case inUse:
+		segment.Handle(e.buffer).Orphan()
+		fallthrough
+	default:
+		e.buffer.Release()
+	}
 }
 
 // Err returns why the queue terminated: nil if it has not, and io.EOF if it was
@@ -245,26 +205,4 @@ func (q *Queue) Err() error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.err
-}
-
-// Depth is what a channel holds.
-type Depth struct {
-	Buffers int
-	Bytes   int64 // written and not yet read
-}
-
-// Depth returns what is queued, and for an inlet what the sender has announced too.
-func (q *Queue) Depth() Depth {
-	var depth Depth
-	if q.Inlet != nil {
-		depth = q.Inlet.announced()
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.err != nil {
-		return Depth{}
-	}
-	depth.Buffers += q.segments.Len()
-	depth.Bytes += q.written() - q.window.consumed
-	return depth
 }

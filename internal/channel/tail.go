@@ -2,30 +2,35 @@ package channel
 
 import "sync/atomic"
 
-// A Tail tells how much of an open segment is written. It is the only thing
-// that a writer shares per record: one swap publishes the record, counts it, and
-// fetches the alert bit, by which anybody else can get the writer's attention.
-//
-// The word is records<<32 | length<<1 | alert. Only the producer changes the
-// length, which grows until the segment is sealed.
-type Tail struct{ word atomic.Uint64 }
+// A Position counts the records and the bytes that a producer has put into all
+// its segments: records<<32 + bytes<<1. It wraps, so only differences mean anything.
+type Position uint64
 
-const alert = 1
-
-// reset starts a new segment, with the alert set.
-func (t *Tail) reset() { t.word.Store(alert) }
-
-// Publish makes length bytes visible. It clears the alert and reports whether it was set.
-func (t *Tail) Publish(length int, records uint32) (alerted bool) {
-	return t.word.Swap(uint64(records)<<32|uint64(length)<<1)&alert != 0
+// Advance returns the position after so many more bytes and records.
+func (p Position) Advance(bytes, records int) Position {
+	return p + Position(records)<<32 + Position(bytes)<<1
 }
 
-// Alert sets the alert and returns the length. Whatever is published beyond that
-// length, the producer will have seen the alert.
-func (t *Tail) Alert() int { return int(uint32(t.word.Or(alert)) >> 1) }
+// Since returns what lies between an earlier position in the same segment and p.
+func (p Position) Since(start Position) (bytes, records int) {
+	return int(uint32(p-start) >> 1), int((p - start) >> 32)
+}
 
-// Len returns the number of bytes published.
-func (t *Tail) Len() int { return int(uint32(t.word.Load()) >> 1) }
+// Alert is the bit of a Tail by which anybody can get the producer's attention.
+const Alert Position = 1
 
-// Records returns the number of records published.
-func (t *Tail) Records() uint32 { return uint32(t.word.Load() >> 32) }
+// A Tail tells how far a producer has written. It is the only thing that a writer
+// shares per record: one swap publishes the record, counts it, fetches the alert,
+// and shows whether another goroutine has been writing too.
+type Tail struct{ word atomic.Uint64 }
+
+// Publish makes all up to p visible. It clears the alert, and returns the
+// position before, with Alert added if that was set.
+func (t *Tail) Publish(p Position) Position { return Position(t.word.Swap(uint64(p))) }
+
+// Raise sets the alert and returns the position. Whatever is published beyond
+// that, the producer will have seen the alert.
+func (t *Tail) Raise() Position { return Position(t.word.Or(uint64(Alert))) &^ Alert }
+
+// Load returns the position, with Alert added if that is set.
+func (t *Tail) Load() Position { return Position(t.word.Load()) }

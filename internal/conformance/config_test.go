@@ -136,7 +136,7 @@ func checkOption(t *testing.T, vector configVector) string {
 	usual, standard := mustLoadKeys(t, around), strings.Trim(string(want.Default), `"`)
 	outcome := matched
 	if ours, differs := ownDefaults[vector.Key]; differs {
-		outcome = "the default timeouts are our own"
+		outcome = ownDefaultRule
 		require.Equal(t, usual, mustLoadKeys(t, around, map[string]string{vector.Key: ours}))
 	} else if standard != "null" {
 		text := standard + map[string]string{"Duration": " ns"}[want.Type]
@@ -431,6 +431,9 @@ func checkFlushTimeout(t *testing.T, vector configVector) string {
 	want := time.Duration(wanted[int64](t, vector)) * time.Millisecond
 	if want < 0 {
 		want = exchange.NeverFlush
+	} else if !slices.ContainsFunc(slices.Collect(maps.Keys(vector.Config)), func(key string) bool { return !strings.HasSuffix(key, ".enabled") }) {
+		require.Equal(t, exchange.DefaultConfig().FlushTimeout, got)
+		return ownDefaultRule
 	}
 	require.Equal(t, want, got)
 	return matched
@@ -642,4 +645,6 @@ func sampleSource(t *testing.T, name string, text []byte) config.Source {
 	return config.Map(name, keys)
 }
 
-var ownDefaults = map[string]string{"taskmanager.network.memory.buffers-request-timeout": "-1"}
+const ownDefaultRule = "the default timeouts are our own"
+
+var ownDefaults = map[string]string{"taskmanager.network.memory.buffers-request-timeout": "-1", "execution.buffer-timeout.interval": "1 ms"}

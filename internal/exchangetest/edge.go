@@ -18,9 +18,12 @@ type Setup struct {
 	exchange.Config
 }
 
-// NewSetup returns the default config, with an ample budget of 256 B segments.
+// NewSetup returns the default config, but with buffer counts that do not grow,
+// and an ample budget of 256 B segments.
 func NewSetup(producers, consumers int) Setup {
-	return Setup{Producers: producers, Consumers: consumers, SegmentSize: 256, Segments: 4096, Config: exchange.DefaultConfig()}
+	s := Setup{Producers: producers, Consumers: consumers, SegmentSize: 256, Segments: 4096, Config: exchange.DefaultConfig()}
+	s.GrowBuffers = false
+	return s
 }
 
 // An Edge is a wired all-to-all edge: target j of any writer is gate j, and

@@ -42,6 +42,15 @@ func (h Handle) Orphan() {
 	h.update(func(state uint64) uint64 { return state | orphaned | watched })
 }
 
+// OrphanIfHeld is Orphan for a caller without a reference of its own. It does nothing if the holding has ended.
+func (h Handle) OrphanIfHeld() {
+	for state := h.slot.state.Load(); state^h.token < generation; state = h.slot.state.Load() {
+		if h.slot.state.CompareAndSwap(state, state|orphaned|watched) {
+			return
+		}
+	}
+}
+
 // Park ends a watched holding that has one reference, without calling Home.
 func (h Handle) Park() *Slot {
 	h.slot.state.Add(generation - reference)

@@ -8,17 +8,17 @@ import (
 
 // A Stopwatch is safe for concurrent use. Its zero value is stopped.
 type Stopwatch struct {
-	mu      sync.Mutex
-	epoch   time.Time     // time.Since reads one clock where time.Now reads two
-	total   time.Duration // less the current run's start, while running
-	running bool
+	mu              sync.Mutex
+	epoch           time.Time     // time.Since reads one clock where time.Now reads two
+	total           time.Duration // less the current run's start, while running
+	running, closed bool
 }
 
 // Start does nothing if the stopwatch is running.
 func (s *Stopwatch) Start() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.running {
+	if s.running || s.closed {
 		return
 	}
 	if s.epoch.IsZero() {
@@ -33,6 +33,13 @@ func (s *Stopwatch) Stop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.total, s.running = s.elapsed(), false
+}
+
+// Close stops the stopwatch for good.
+func (s *Stopwatch) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.total, s.running, s.closed = s.elapsed(), false, true
 }
 
 // Elapsed returns the total, the current run included.
