@@ -2,7 +2,6 @@ package checkpoint
 
 import (
 	"context"
-	"encoding/binary"
 	"io"
 	"iter"
 	"slices"
@@ -47,7 +46,7 @@ func (s *TaskState) SaveInFlight(ctx context.Context, store Store, end string, s
 		return nil
 	}
 	blob, err := writeBlob(ctx, store, s.newFileName, true, func(w io.Writer) error { return snapshot.Save(ctx, w) })
-	if err != nil || holdsNoRecord(blob.Data) {
+	if err != nil || snapshot.Size() == 0 {
 		return err
 	}
 	if s.InFlight == nil {
@@ -55,12 +54,6 @@ func (s *TaskState) SaveInFlight(ctx context.Context, store Store, end string, s
 	}
 	s.InFlight[end] = blob
 	return nil
-}
-
-// holdsNoRecord goes by the layout in docs/snapshot-format.md.
-func holdsNoRecord(snapshot []byte) bool {
-	const fixed, perChannel, channelsAt = 24, 8, 16
-	return len(snapshot) >= fixed && len(snapshot) == fixed+perChannel*int(binary.LittleEndian.Uint32(snapshot[channelsAt:]))
 }
 
 func (s *TaskState) blobs() iter.Seq[Blob] {
