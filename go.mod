@@ -1,6 +1,6 @@
 module github.com/headrace/headrace
 
-go 1.26.0
+go 1.27.0
 
 require (
 	github.com/gofrs/flock v0.13.2
@@ -9,7 +9,7 @@ require (
 	go.uber.org/goleak v1.3.0
 	go.yaml.in/yaml/v4 v4.0.0
 	golang.org/x/sync v0.25.0
-	golang.org/x/text v0.42.0
+	golang.org/x/text v0.45.0
 	pgregory.net/rapid v1.3.0
 )
 

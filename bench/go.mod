@@ -1,6 +1,6 @@
 module github.com/headrace/headrace/bench
 
-go 1.26.0
+go 1.27.0
 
 require (
 	github.com/cenkalti/backoff/v4 v4.3.0
@@ -32,7 +32,7 @@ require (
 	golang.org/x/image v0.30.0 // indirect
 	golang.org/x/net v0.60.0 // indirect
 	golang.org/x/sys v0.49.0 // indirect
-	golang.org/x/text v0.42.0 // indirect
+	golang.org/x/text v0.45.0 // indirect
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260817212433-ac3dfec99bb1 // indirect
 	google.golang.org/protobuf v1.36.12 // indirect
 )
