@@ -84,11 +84,11 @@ func (c *Cache) getFromPool(ctx context.Context) (b buffer.Buffer, err error) {
 		c.shelf.Equip(&p.home, c.size)
 	}
 	if c.shelf.Size() == 0 || !c.shelf.Wants() {
-		return p.getElsewhere(ctx, p.slots.hint())
+		return p.take(ctx)
 	}
 	if handle, ok := p.slots.takeRecent(); ok {
 		b = buffer.Buffer(handle)
-	} else if b, err = p.getElsewhere(ctx, p.slots.hint()); err != nil {
+	} else if b, err = p.take(ctx); err != nil {
 		return b, err
 	}
 	return buffer.Buffer(c.shelf.Expect(segment.Handle(b))), nil

@@ -17,35 +17,33 @@ func (p *Local) Get(ctx context.Context) (buffer.Buffer, error) {
 		if ctx.Err() != nil {
 			return buffer.Buffer{}, signal.Cause(ctx)
 		}
+		return p.take(ctx)
+	})
+}
+
+// TryGet is Get that returns [ErrExhausted] where Get would wait.
+func (p *Local) TryGet() (buffer.Buffer, error) { return p.take(nil) } //nolint:staticcheck // nil says not to wait
+
+func (p *Local) take(ctx context.Context) (buffer.Buffer, error) {
+	return inlined(func() (buffer.Buffer, error) {
 		hint := p.slots.hint()
 		if slot := hint.Load(); slot != nil {
 			if handle, ok := slot.Take(); ok {
 				return buffer.Buffer(handle), nil
 			}
 		}
-		return p.getElsewhere(ctx, hint)
-	})
-}
-
-// TryGet is Get that returns [ErrExhausted] where Get would wait.
-func (p *Local) TryGet() (buffer.Buffer, error) {
-	hint := p.slots.hint()
-	if slot := hint.Load(); slot != nil {
-		if handle, ok := slot.Take(); ok {
+		if handle, ok := p.slots.takeNear(hint); ok {
 			return buffer.Buffer(handle), nil
 		}
-	}
-	return p.getElsewhere(nil, hint) //nolint:staticcheck // nil says not to wait
+		return p.growOrWait(ctx, hint)
+	})
 }
 
 // inlined lets its caller be inlined, since the compiler does not count the body of
 // a function literal. That saves as much as looking at the context costs.
 func inlined(get func() (buffer.Buffer, error)) (buffer.Buffer, error) { return get() }
 
-func (p *Local) getElsewhere(ctx context.Context, hint *hint) (buffer.Buffer, error) {
-	if handle, ok := p.slots.takeNear(hint); ok {
-		return buffer.Buffer(handle), nil
-	}
+func (p *Local) growOrWait(ctx context.Context, hint *hint) (buffer.Buffer, error) {
 	b, err := p.grow()
 	if ctx != nil && err == ErrExhausted { //nolint:errorlint // never wrapped
 		b, err = p.await(ctx)
