@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"net"
 	"sync"
 	"testing"
 
@@ -18,7 +19,7 @@ type grpcEnds struct {
 }
 
 // openGRPC starts that many calls on one connection.
-func openGRPC(b *testing.B, calls int, serverOptions []grpc.ServerOption, dialOptions []grpc.DialOption) []grpcEnds {
+func openGRPC(b *testing.B, listener net.Listener, calls int, serverOptions []grpc.ServerOption, dialOptions []grpc.DialOption) []grpcEnds {
 	accepted := make(chan grpc.ServerStream, calls)
 	server := grpc.NewServer(append(serverOptions,
 		grpc.ForceServerCodecV2(rawCodec{}),
@@ -27,7 +28,6 @@ func openGRPC(b *testing.B, calls int, serverOptions []grpc.ServerOption, dialOp
 			<-stream.Context().Done()
 			return nil
 		}))...)
-	listener := listenLoopback(b)
 	go server.Serve(listener) //nolint:errcheck // A failure shows in the calls.
 	b.Cleanup(server.Stop)
 
@@ -102,7 +102,7 @@ type grpcRecordStream struct {
 }
 
 func openGRPCRecord(b *testing.B, records recordMaker, _ int) []recordStream {
-	s := &grpcRecordStream{grpcEnds: openGRPC(b, 1, nil, nil)[0]}
+	s := &grpcRecordStream{grpcEnds: openGRPC(b, listenLoopback(b), 1, nil, nil)[0]}
 	for i := range s.messages {
 		s.messages[i] = mem.BufferSlice{mem.SliceBuffer(records.at(i))}
 	}
@@ -134,7 +134,7 @@ type grpcBatchStream struct {
 
 // openGRPCBatch leaves gRPC at its default settings.
 func openGRPCBatch(b *testing.B, records recordMaker, streams int) []recordStream {
-	return grpcBatchStreams(records, openGRPC(b, streams, nil, nil))
+	return grpcBatchStreams(records, openGRPC(b, listenLoopback(b), streams, nil, nil))
 }
 
 // openGRPCTuned adds wide fixed windows, large reads and writes, and a pool that does not clear.
@@ -142,7 +142,7 @@ func openGRPCTuned(b *testing.B, records recordMaker, streams int) []recordStrea
 	const window = localWindow * segmentSize // for each stream; a wider one is no faster
 
 	frames := &unzeroedPool{capacity: 16 << 10} // gRPC's largest HTTP/2 frame
-	return grpcBatchStreams(records, openGRPC(b, streams, []grpc.ServerOption{
+	return grpcBatchStreams(records, openGRPC(b, listenLoopback(b), streams, []grpc.ServerOption{
 		grpc.StaticStreamWindowSize(window),
 		grpc.StaticConnWindowSize(window * int32(streams)),
 		grpc.ReadBufferSize(largeWrite),

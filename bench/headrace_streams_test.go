@@ -19,19 +19,12 @@ const writeBatch = 256
 // headrace is one way to set the exchange up. The zero value has default
 // settings, local channels, and one call for each record.
 type headrace struct {
-	link  func(*testing.B) (client, server net.Conn)
-	tune  func(*exchange.Config)
-	batch bool
+	link func(*testing.B) (client, server net.Conn)
+	tune func(*exchange.Config)
+	form func(*headraceStream) recordStream
 }
 
 var tcpLink = loopbackPair
-
-// credits lets one channel have so many buffers in flight.
-func credits(n int) func(*exchange.Config) {
-	return func(c *exchange.Config) {
-		c.Buffers.Floating, c.MaxBuffersPerChannel = n-c.Buffers.PerChannel, n
-	}
-}
 
 func (h headrace) config() exchange.Config {
 	config := exchange.DefaultConfig()
@@ -90,8 +83,8 @@ func (h headrace) open(b *testing.B, records recordMaker, n int) (streams []reco
 	writers, gates := h.connect(b, n)
 	for i := range n {
 		stream := &headraceStream{ctx: b.Context(), records: records, writer: writers[i], gate: gates[i]}
-		if h.batch {
-			streams = append(streams, batchStream{stream})
+		if h.form != nil {
+			streams = append(streams, h.form(stream))
 		} else {
 			streams = append(streams, stream)
 		}
@@ -107,12 +100,17 @@ type headraceStream struct {
 }
 
 func (s *headraceStream) send(n int) error {
+	defer s.writer.Flush()
+	return s.write(n)
+}
+
+func (s *headraceStream) write(n int) error {
+	ctx, w, records := s.ctx, s.writer, s.records
 	for i := range n {
-		if err := s.writer.Write(s.ctx, 0, s.records.at(i)); err != nil {
+		if err := w.Write(ctx, 0, records.at(i)); err != nil {
 			return err
 		}
 	}
-	s.writer.Flush()
 	return nil
 }
 
@@ -131,7 +129,31 @@ func (s *headraceStream) receive(n int) (tally recordTally, _ error) {
 	return tally, nil
 }
 
+type burstStream struct{ *headraceStream }
+
+func asBursts(s *headraceStream) recordStream { return burstStream{s} }
+
+func (s burstStream) send(n int) error {
+	defer s.writer.Flush()
+	return s.writer.Burst(func() error { return s.write(n) })
+}
+
+func (s burstStream) receive(n int) (tally recordTally, _ error) {
+	for tally.count < n {
+		run, err := s.gate.ReadRun(s.ctx)
+		if err != nil {
+			return tally, err
+		}
+		for record := range run.Records {
+			tally.add(record)
+		}
+	}
+	return tally, nil
+}
+
 type batchStream struct{ *headraceStream }
+
+func asBatches(s *headraceStream) recordStream { return batchStream{s} }
 
 func (s batchStream) send(n int) error {
 	var batch [writeBatch][]byte

@@ -58,10 +58,18 @@ func openChunks(_ *testing.B, records recordMaker, _ int) []recordStream {
 	return []recordStream{s}
 }
 
+// clearForSmallRecords is the exchange's own trick: it takes all of a chunk's cache lines at once.
+func clearForSmallRecords(chunk []byte, size int) {
+	if size < 128 {
+		clear(chunk[:cap(chunk)])
+	}
+}
+
 func (s *chunkStream) send(n int) error {
 	for next := 0; next < n; {
-		var chunk []byte
-		chunk, next = s.records.pack(<-s.free, next, n)
+		chunk := <-s.free
+		clearForSmallRecords(chunk, s.records.size)
+		chunk, next = s.records.pack(chunk, next, n)
 		s.full <- chunk
 	}
 	return nil

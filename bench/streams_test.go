@@ -23,17 +23,17 @@ type recordImpl struct {
 
 var localImpls = []recordImpl{
 	{"headrace", headrace{}.open},
-	{"headrace-batch", headrace{batch: true}.open},
+	{"headrace-batch", headrace{form: asBatches}.open},
+	{"headrace-burst", headrace{form: asBursts}.open},
 	{"chan-record", openChanRecord},
 	{"chunks", openChunks},
 }
 
 var tcpImpls = []recordImpl{
 	{"headrace", headrace{link: tcpLink}.open},
-	{"headrace-w32", headrace{link: tcpLink, tune: credits(32)}.open},
 	{"grpc-record", openGRPCRecord},
 	{"grpc-batch", openGRPCBatch},
-	{"yamux", openYamux},
+	{"yamux-tuned", yamuxOver(tcpLink, 1<<20, largeWrite)},
 	{"raw", openRaw},
 	{"raw-records", openRawRecords},
 }
@@ -43,7 +43,7 @@ var tcp64Impls = []recordImpl{
 	{"grpc-tuned", openGRPCTuned},
 }
 
-var recordSizes = map[string]int{"16B": 16, "256B": 256, "4KiB": 4 << 10}
+var recordSizes = map[string]int{"16B": 16, "256B": 256, "4KiB": 4 << 10, "64KiB": 64 << 10, "1MiB": 1 << 20, "10MiB": 10 << 20}
 
 // One op is one record, from a producer to a consumer in the same process.
 func BenchmarkLocal(b *testing.B) { benchmarkRecords(b, localImpls, 1, "16B", "256B", "4KiB") }

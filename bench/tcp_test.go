@@ -5,7 +5,6 @@ import (
 	"net"
 	"testing"
 
-	"github.com/hashicorp/yamux"
 	"github.com/stretchr/testify/require"
 )
 
@@ -74,25 +73,6 @@ func (s *byteStream) receive(n int) (recordTally, error) {
 	return scanner.tally, nil
 }
 
-// openYamux uses yamux's default settings, and buffers a segment at each end.
-func openYamux(b *testing.B, records recordMaker, _ int) []recordStream {
-	config := yamux.DefaultConfig()
-	config.LogOutput = io.Discard
-	clientConn, serverConn := loopbackPair(b)
-	client, err := yamux.Client(clientConn, config)
-	require.NoError(b, err)
-	b.Cleanup(func() { client.Close() })
-	server, err := yamux.Server(serverConn, config)
-	require.NoError(b, err)
-	b.Cleanup(func() { server.Close() })
-
-	writer, err := client.OpenStream()
-	require.NoError(b, err)
-	reader, err := server.AcceptStream()
-	require.NoError(b, err)
-	return []recordStream{newByteStream(records, writer, reader, segmentSize)}
-}
-
 // openRawRecords is a bare connection: no streams, no credit, no flush timer.
 func openRawRecords(b *testing.B, records recordMaker, _ int) []recordStream {
 	client, server := loopbackPair(b)
@@ -109,9 +89,13 @@ type rawStream struct {
 
 func openRaw(b *testing.B, records recordMaker, _ int) []recordStream {
 	client, server := loopbackPair(b)
+	return []recordStream{newRawStream(records, client, server)}
+}
+
+func newRawStream(records recordMaker, writer io.Writer, reader io.Reader) *rawStream {
 	period := distinctRecords * (lengthSize + records.size)
 	packed, _ := records.pack(make([]byte, 0, largeWrite+2*period), 0, largeWrite)
-	return []recordStream{&rawStream{newByteStream(records, client, server, largeWrite), packed, period}}
+	return &rawStream{newByteStream(records, writer, reader, largeWrite), packed, period}
 }
 
 func (s *rawStream) send(n int) error {

@@ -24,7 +24,7 @@ type cachePad [2 * cacheLine]byte
 func timeOps(b *testing.B, run, verify func(n int)) {
 	b.ReportAllocs()
 	runtime.GC() // Set-up must leave no collection running.
-	for n, start := 1024, time.Now(); time.Since(start) < warmUpTime; n += n / 2 {
+	for n, start := 16, time.Now(); time.Since(start) < warmUpTime; n += n / 2 {
 		run(n)
 		verify(n)
 	}
