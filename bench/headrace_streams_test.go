@@ -144,7 +144,7 @@ func (s burstStream) receive(n int) (tally recordTally, _ error) {
 		if err != nil {
 			return tally, err
 		}
-		for record := range run.Records {
+		for record := range run.All() {
 			tally.add(record)
 		}
 	}

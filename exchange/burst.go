@@ -13,11 +13,12 @@ type burst struct {
 }
 
 // Burst calls write, and publishes together all that it writes meanwhile, to any
-// targets. Use it in a source that has many records at hand: it makes small ones
-// about twice as fast. [Gate.Records] does it by itself for the writers that it is given.
+// targets. Use it in a source that has many small records at hand.
+// [Gate.Records] does it by itself for the writers that it is given.
 //
 // The flush timer cannot reach the records of a burst until the next write, so
-// write must not wait for anything but this writer.
+// write must not wait for anything but this writer. Writes in a burst look at their
+// context once for each segment and flush timeout.
 func (w *Writer) Burst(write func() error) error {
 	if w.burst.explicit || w.flusher.timeout == 0 {
 		return write()

@@ -89,11 +89,13 @@ func (g *Gate) ReadRun(ctx context.Context) (Run, error) {
 	return Run{g, first}, err
 }
 
-// Records ranges over the run, once. The records are lent until the next read.
+// All ranges over the run, once. The records are lent until the next read.
 // Those that a break leaves out are the next to be read.
-func (r Run) Records(yield func([]byte) bool) {
-	for record := r.first; record != nil && yield(record); {
-		record = r.gate.next()
+func (r Run) All() iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for record := r.first; record != nil && yield(record); {
+			record = r.gate.next()
+		}
 	}
 }
 

@@ -35,17 +35,18 @@ func ended(ctx context.Context) error {
 }
 
 func (w *Writer) write(ctx context.Context, target int, record []byte) error {
-	if ctx != nil && ctx.Err() != nil {
-		return signal.Cause(ctx)
-	}
 	c := w.cursor(target)
 	if c == nil || !c.fits(len(record)) || len(record) > w.maxRecord {
 		return w.writeSlow(ctx, target, record, 0)
 	}
-	c.put(record, 0, 1)
 	if c.deferred && c.tail.Load() == c.published {
+		c.put(record, 0, 1)
 		return nil
 	}
+	if ctx != nil && ctx.Err() != nil {
+		return signal.Cause(ctx)
+	}
+	c.put(record, 0, 1)
 	if alerted := c.publish(); alerted || w.burst.isOpen {
 		return w.published(c, alerted)
 	}
@@ -100,9 +101,6 @@ func (c *cursor) putAll(records [][]byte, maxRecord int) (n int) {
 // WriteEvent sends an event of the user's own, such as a watermark, in order
 // with the records. It reaches [Handlers].Event, and is otherwise like Write.
 func (w *Writer) WriteEvent(ctx context.Context, target int, event []byte) error {
-	if err := ended(ctx); err != nil {
-		return err
-	}
 	return w.writeSlow(ctx, target, event, channel.Event)
 }
 
@@ -123,6 +121,9 @@ func (w *Writer) published(c *cursor, alerted bool) error {
 }
 
 func (w *Writer) writeSlow(ctx context.Context, target int, payload []byte, flags channel.Flags) error {
+	if err := ended(ctx); err != nil {
+		return err
+	}
 	w.enter()
 	defer w.leave()
 	c, err := w.begin(target, len(payload))
