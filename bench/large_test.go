@@ -63,8 +63,8 @@ func (s pieceStream) receive(n int) (recordTally, error) {
 // largeChunkStream cuts each record into chunks, which its consumer never puts together.
 type largeChunkStream struct{ *chunkStream }
 
-func openLargeChunks(b *testing.B, records recordMaker, n int) []recordStream {
-	return []recordStream{largeChunkStream{openChunks(b, records, n)[0].(*chunkStream)}}
+func openLargeChunks(_ *testing.B, records recordMaker, _ int) []recordStream {
+	return []recordStream{largeChunkStream{newChunkStream(records, segmentSize)}}
 }
 
 func (s largeChunkStream) send(n int) error {

@@ -51,11 +51,15 @@ type chunkStream struct {
 }
 
 func openChunks(_ *testing.B, records recordMaker, _ int) []recordStream {
+	return []recordStream{newChunkStream(records, segmentSize)}
+}
+
+func newChunkStream(records recordMaker, chunkSize int) *chunkStream {
 	s := &chunkStream{records: records, full: make(chan []byte, localWindow), free: make(chan []byte, localWindow)}
 	for range localWindow {
-		s.free <- make([]byte, 0, segmentSize)
+		s.free <- make([]byte, 0, chunkSize)
 	}
-	return []recordStream{s}
+	return s
 }
 
 // clearForSmallRecords is the exchange's own trick: it takes all of a chunk's cache lines at once.

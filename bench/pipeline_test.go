@@ -77,6 +77,7 @@ func BenchmarkDebloatStart(b *testing.B) {
 }
 
 func (p pipeline) time(b *testing.B, run func(n int) int64) {
+	run(p.width * 100_000) // both allocate on first use
 	var got int64
 	timeOps(b, func(n int) { got = run(n) }, func(n int) { require.Equal(b, p.expect(n), got) })
 }

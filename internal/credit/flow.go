@@ -11,6 +11,9 @@ const (
 	// is taken as slackFactor round trips, up to maxSlack.
 	slackFactor = 12
 	maxSlack    = 200 * time.Microsecond
+	// On a short link, a channel that shares it is read in spurts. Its rate is taken over
+	// minSpan, or each of many channels would get the credit to fill the whole link.
+	minSpan = 4 * time.Millisecond
 	// A flow's need halves in halfLifeTrips round trips without use, or in minHalfLife if that is longer.
 	halfLifeTrips = 4
 	minHalfLife   = 20 * time.Millisecond
@@ -31,13 +34,14 @@ func (f *flow) read(now time.Time, roundTrip time.Duration) {
 		return
 	}
 	trip := roundTrip + min(slackFactor*roundTrip, maxSlack)
-	if elapsed := now.Sub(f.since); elapsed >= trip {
+	span := max(trip, minSpan)
+	if elapsed := now.Sub(f.since); elapsed >= span {
 		halfLives := float64(elapsed) / float64(max(halfLifeTrips*trip, minHalfLife))
 		f.segments *= math.Exp2(-halfLives)
 		f.since, f.count = now, 0
 	}
 	f.count++
-	f.segments = max(f.segments, float64(f.count))
+	f.segments = max(f.segments, float64(f.count)*float64(trip)/float64(span))
 }
 
 // credit returns twice what fills the link: half of it can then wait to be announced.
