@@ -23,6 +23,9 @@ const (
 	// catchUp is the part of the window that channels which are over their share
 	// may add to one round of turns.
 	catchUp = 1.0 / 4
+	// briefRound is the part of the target that a round of turns may always take, so
+	// that a fast reader has long turns while its window is still small.
+	briefRound = 1.0 / 32
 )
 
 // A Splitter measures one gate. Invariants:
@@ -144,6 +147,7 @@ func (s *Splitter) Sample(totals Totals, depth func(channel int) (buffers int, b
 	sample.ActiveChannels = int(math.Round(1 / s.largest))
 	s.setLimit(s.sizer.Update(sample))
 	s.window.follow(sample)
+	s.throughput = sample.Throughput
 	// With room for two records, a lone writer makes one while the other is read.
 	record := min(s.read/max(totals.Records-s.last.Records, 1), int64(s.segmentSize))
 	s.window.size = max(s.window.size, 2*float64(record))
@@ -153,7 +157,7 @@ func (s *Splitter) Sample(totals Totals, depth func(channel int) (buffers int, b
 	for i := range s.lanes {
 		s.lanes[i].usage *= keep
 	}
-	s.last, s.read, s.throughput = totals, 0, sample.Throughput
+	s.last, s.read = totals, 0
 	if invariants.Enabled {
 		s.check(float64(record))
 	}
@@ -178,6 +182,7 @@ func (s *Splitter) setLimit(limit debloat.Limit) {
 // has queued would wait for many times the target.
 func (s *Splitter) setTurns() {
 	window, excess := s.window.size, 0.0
+	brief := float64(s.throughput) * s.config.Target.Seconds() * briefRound / float64(max(1, s.open))
 	over := func(l *lane) float64 { return max(0, l.queued-window*s.largest) }
 	for i := range s.lanes {
 		excess += over(&s.lanes[i])
@@ -185,7 +190,7 @@ func (s *Splitter) setTurns() {
 	for i := range s.lanes {
 		l := &s.lanes[i]
 		turn := window*s.largest/admit.Grains + over(l)*min(1, catchUp*window/excess)
-		l.turn = int(min(max(turn, 1), float64(s.segmentSize)))
+		l.turn = int(min(max(turn, brief, 1), float64(s.segmentSize)))
 	}
 	// What some channels hold beyond their share, the others cannot have yet.
 	s.inForce = max(window-excess, window/2) / s.window.goal
