@@ -42,6 +42,26 @@ func rawDuplex(_ context.Context, conn net.Conn, records recordMaker) (duplex, e
 	}, nil
 }
 
+// relayedDuplex reads on a goroutine of its own, as anything must that shares a connection between streams.
+func relayedDuplex(ctx context.Context, conn net.Conn, records recordMaker) (duplex, error) {
+	reading, _ := rawDuplex(ctx, conn, records)
+	answers := make(chan uint64, 1)
+	go func() {
+		defer close(answers)
+		for n, err := reading.answer(); err == nil; n, err = reading.answer() {
+			answers <- n
+		}
+	}()
+	d, err := rawDuplex(ctx, conn, records)
+	d.answer = func() (uint64, error) {
+		if n, ok := <-answers; ok {
+			return n, nil
+		}
+		return 0, io.EOF
+	}
+	return d, err
+}
+
 func headraceDuplex(ctx context.Context, wire net.Conn, records recordMaker) (duplex, error) {
 	budget, err := pool.NewGlobal(pool.DefaultConfig())
 	if err != nil {
@@ -74,7 +94,9 @@ func headraceDuplex(ctx context.Context, wire net.Conn, records recordMaker) (du
 	}, errors.Join(err, conn.Offer(remote.Name{}, w.Channel(0)))
 }
 
-var duplexes = map[string]func(context.Context, net.Conn, recordMaker) (duplex, error){"headrace": headraceDuplex, "raw": rawDuplex}
+var duplexes = map[string]func(context.Context, net.Conn, recordMaker) (duplex, error){
+"headrace": headraceDuplex, "raw": rawDuplex, "raw-relayed": relayedDuplex,
+}
 
 // TestOtherProcess is the far end of BenchmarkProcesses. It answers 0 with 0, and any other number with so many records.
 func TestOtherProcess(t *testing.T) {
@@ -112,6 +134,8 @@ func BenchmarkProcesses(b *testing.B) {
 				require.NoError(b, err)
 			}, func(n int) { require.Equal(b, records.tally(n), tally) })
 		})
+	}
+	for _, impl := range []string{"headrace", "raw", "raw-relayed"} {
 		b.Run("round-trip/impl="+impl, func(b *testing.B) {
 			d := startOtherProcess(b, impl, records)
 			timeOps(b, func(n int) {
