@@ -85,12 +85,13 @@ func (w *Writer) Barrier(b Barrier) (*Snapshot, error) {
 	if err := b.validate(w.barriers.last); err != nil {
 		return nil, err
 	}
-	snapshot := newSnapshot(writerSide, b.ID, len(w.queues))
-	settle := snapshot.settler
+	var snapshot *Snapshot
+	var settle func(target int) channel.Settle
 	if b.Mode == Counted || b.Mode == Aligned && b.Deadline.IsZero() {
-		settle = nil
-		snapshot.finish(nil)
+		snapshot = emptySnapshot(writerSide, b.ID, len(w.queues))
 	} else {
+		snapshot = newSnapshot(writerSide, b.ID, len(w.queues))
+		settle = snapshot.settler
 		w.chargeFor(snapshot)
 	}
 	if err := w.mark(b.marker(), settle); err != nil {

@@ -103,8 +103,9 @@ func (d *debloater) sampleIfDue() {
 	d.due.Store(false)
 	totals := d.totals() // before the timer is set, or the next sample could seem early
 	d.timer.Reset(d.period)
-	d.Sample(totals, func(channel int) (int, int64) {
-		stats := g.inputs[channel].queue.Stats()
+	d.Sample(totals, func(i int) (int, int64) {
+		var stats channel.Stats
+		g.inputs[i].queue.AddTo(&stats)
 		return stats.Buffers, stats.Bytes
 	})
 	d.announce()

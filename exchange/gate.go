@@ -100,7 +100,7 @@ func NewGate(budget *pool.Global, channels []*Channel, config Config) (*Gate, er
 	g.account.Budget, g.assembler.maxRecord = budget, config.MaxRecordSize
 	g.barriers.Aligner, g.barriers.maxSize = align.New(len(channels)), config.MaxSnapshotSize
 	g.rota.init(len(channels))
-	queues, err := claim(channels, g.segmentSize)
+	queues, err := claim(make([]*channel.Queue, 0, 4), channels, g.segmentSize)
 	if err == nil {
 		err = g.provide(queues, config)
 	}
@@ -113,7 +113,9 @@ func NewGate(budget *pool.Global, channels []*Channel, config Config) (*Gate, er
 	for i, q := range queues {
 		in := &g.inputs[i]
 		in.gate, in.index, in.queue, in.urgentTurn.Member = g, i, q, in
-		q.Update(func(p *channel.Progress) { p.Limit = g.limit(i) })
+		if g.debloater != nil || q.IsConstrained() || g.credits != nil {
+			q.Update(func(p *channel.Progress) { p.Limit = g.limit(i) })
+		}
 	}
 	for i, q := range queues {
 		q.Attach(&g.inputs[i], true)
@@ -124,9 +126,8 @@ func NewGate(budget *pool.Global, channels []*Channel, config Config) (*Gate, er
 	return g, nil
 }
 
-// claim returns the queues that it has claimed, even with an error.
-func claim(channels []*Channel, segmentSize int) (queues []*channel.Queue, _ error) {
-	queues = make([]*channel.Queue, 0, len(channels))
+// claim appends the queues that it has claimed, even with an error.
+func claim(queues []*channel.Queue, channels []*Channel, segmentSize int) ([]*channel.Queue, error) {
 	for i, c := range channels {
 		q := (*channel.Queue)(c)
 		if q == nil {

@@ -11,10 +11,15 @@ import (
 type rota struct {
 	listed fifo.Ring[*input] // belongs to the gate's owner
 	bells  []atomic.Uint64   // one bit for each input, which any goroutine may set
+	few    [1]atomic.Uint64  // the bells of most gates
 	urgent fifo.Roster[*input]
 }
 
-func (r *rota) init(inputs int) { r.bells = make([]atomic.Uint64, (inputs+63)/64) }
+func (r *rota) init(inputs int) {
+	if r.bells = r.few[:]; inputs > 64 {
+		r.bells = make([]atomic.Uint64, (inputs+63)/64)
+	}
+}
 
 // ring asks for a turn, and reports whether the gate has to be woken.
 func (r *rota) ring(index int) bool { return r.bells[index/64].Or(1<<(index%64)) == 0 }

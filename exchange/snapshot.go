@@ -37,6 +37,17 @@ func newSnapshot(side side, id uint64, channels int) *Snapshot {
 	return &Snapshot{side: side, id: id, count: channels, done: make(chan struct{})}
 }
 
+// complete is not signal.Now, for which Gate.Await would run no handler.
+var complete = func() chan struct{} {
+	done := make(chan struct{})
+	close(done)
+	return done
+}()
+
+func emptySnapshot(side side, id uint64, channels int) *Snapshot {
+	return &Snapshot{side: side, id: id, count: channels, done: complete, finished: true}
+}
+
 // chargeInPlaceOf gives a new snapshot its account, and returns it.
 func (s *Snapshot) chargeInPlaceOf(earlier *channel.Account, budget *pool.Global) *channel.Account {
 	earlier.Close()

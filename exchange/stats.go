@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/headrace/headrace/internal/channel"
 	"github.com/headrace/headrace/pool"
 )
 
@@ -39,15 +40,14 @@ func (w *Writer) count(records, bytes int) {
 
 // Stats returns a snapshot.
 func (w *Writer) Stats() WriterStats {
-	stats := WriterStats{Pool: w.buffers.Stats(), SoftBackPressure: w.room.soft.Elapsed(), HardBackPressure: w.room.hard.Elapsed()}
+	var sum channel.Stats
 	for _, q := range w.queues {
-		queue := q.Stats()
-		stats.Records += queue.Wrote.Records
-		stats.Bytes += queue.Wrote.Bytes
-		stats.QueuedBuffers += queue.Buffers
-		stats.QueuedBytes += queue.Bytes
+		q.AddTo(&sum)
 	}
-	stats.Records += w.counts.records.Load()
+	stats := WriterStats{
+		Records: sum.Wrote.Records + w.counts.records.Load(), Bytes: sum.Wrote.Bytes, QueuedBuffers: sum.Buffers, QueuedBytes: sum.Bytes,
+		Pool: w.buffers.Stats(), SoftBackPressure: w.room.soft.Elapsed(), HardBackPressure: w.room.hard.Elapsed(),
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	// In the middle of a broadcast the sum is too low, and a counter must never fall.
@@ -84,13 +84,13 @@ type GateStats struct {
 
 // Stats returns a snapshot.
 func (g *Gate) Stats() GateStats {
-	stats := GateStats{Idle: g.idle.Elapsed(), Alignment: g.barriers.elapsed.Elapsed(), BufferSize: g.segmentSize}
+	var sum channel.Stats
 	for i := range g.inputs {
-		queue := g.inputs[i].queue.Stats()
-		stats.Records += queue.Read.Records
-		stats.Bytes += queue.Read.Bytes
-		stats.QueuedBuffers += queue.Buffers
-		stats.QueuedBytes += queue.Bytes
+		g.inputs[i].queue.AddTo(&sum)
+	}
+	stats := GateStats{
+		Records: sum.Read.Records, Bytes: sum.Read.Bytes, QueuedBuffers: sum.Buffers, QueuedBytes: sum.Bytes,
+		Idle: g.idle.Elapsed(), Alignment: g.barriers.elapsed.Elapsed(), BufferSize: g.segmentSize,
 	}
 	if g.credits != nil {
 		stats.Pool = g.credits.Stats()

@@ -191,27 +191,30 @@ type Stats struct {
 	Bytes   int64
 }
 
-// Stats returns a snapshot.
-func (q *Queue) Stats() Stats {
+// AddTo adds the queue's figures to sum.
+func (q *Queue) AddTo(sum *Stats) {
 	backlog := q.upstream.Backlog()
+	buffers, bytes := backlog.Buffers, backlog.Bytes
 	q.mu.Lock()
-	defer q.mu.Unlock()
-	stats := Stats{Wrote: q.wrote, Read: q.read}
-	if q.open.tail != nil && q.open.counted {
-		bytes, records := q.open.tail.Load().Since(q.open.start)
-		stats.Wrote.add(records, bytes)
+	sum.Read.Records += q.read.Records
+	sum.Read.Bytes += q.read.Bytes
+	sum.Wrote.Records += q.wrote.Records
+	sum.Wrote.Bytes += q.wrote.Bytes
+	written := q.sealed
+	if q.open.tail != nil {
+		open, records := q.open.tail.Load().Since(q.open.start)
+		if written += int64(open); q.open.counted {
+			sum.Wrote.add(records, open)
+		}
+		if written == q.progress.Consumed || written == q.taken && !q.isLocal { // it only waits to be filled
+			buffers--
+		}
 	}
 	if q.err == nil {
-		stats.Buffers, stats.Bytes = backlog.Buffers+int(q.held()), backlog.Bytes+q.unread()
-		passed := q.taken
-		if q.isLocal {
-			passed = q.progress.Consumed
-		}
-		if q.open.tail != nil && passed == q.written() { // it only waits to be filled
-			stats.Buffers--
-		}
+		sum.Buffers += buffers + int(q.held())
+		sum.Bytes += bytes + written - q.progress.Consumed + q.progress.Restored
 	}
-	return stats
+	q.mu.Unlock()
 }
 
 // IsEmpty reports whether the consumer is done with every entry.

@@ -170,7 +170,11 @@ func (q *Queue) RestBefore(id uint64) (rest []byte, ok bool) {
 func (q *Queue) Resume() {
 	q.mu.Lock()
 	q.pausing, q.told = false, false
-	q.unlockAndTell(false)
+	if q.next == q.entries.Len() && len(q.queued) == 0 && !q.ended && q.err == nil {
+		q.mu.Unlock() // a turn would find nothing
+	} else {
+		q.unlockAndTell(false)
+	}
 	q.upstream.Resumed()
 }
 
