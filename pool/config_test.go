@@ -18,7 +18,7 @@ func TestDefaults(t *testing.T) {
 
 	budget, err := pool.NewGlobal(pool.DefaultConfig())
 	require.NoError(t, err)
-	assert.Equal(t, pool.GlobalStats{SegmentSize: 32 << 10, Total: 2048}, budget.Stats())
+	assert.Equal(t, pool.GlobalStats{SegmentSize: 32 << 10, Total: 2048, Headroom: 128}, budget.Stats())
 	assert.Equal(t, 32<<10, budget.SegmentSize())
 }
 

@@ -131,3 +131,21 @@ func TestOneSegmentWakesOneOfManyPools(t *testing.T) {
 		assert.Equal(t, 1, notified)
 	})
 }
+
+func TestAheadCountsEarlierPools(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		budget := newBudget(t, 8)
+		config := pool.LocalConfig{Share: share(1, 1), Ceiling: pool.Unlimited}
+		hog, first, second := open(t, budget, config), open(t, budget, config), open(t, budget, config)
+		held := take(t, hog, 6)
+		for _, local := range []*pool.Local{first, second} {
+			go local.Lease(t.Context(), 2*segmentSize) //nolint:errcheck // only its place matters
+			synctest.Wait()
+		}
+		require.Equal(t, []int{2, 0, 1}, []int{hog.Ahead(), first.Ahead(), second.Ahead()})
+
+		release(held[0])
+		require.Equal(t, 0, second.Ahead())
+		release(held[1:]...)
+	})
+}

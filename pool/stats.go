@@ -36,6 +36,7 @@ func (p *Local) Stats() LocalStats {
 type GlobalStats struct {
 	SegmentSize int
 	Total       int
+	Headroom    int
 	Required    int // guaranteed to pools
 	Allocated   int // backed by memory
 	Held        int // with pools, in use or not, those behind leases included
@@ -58,8 +59,8 @@ func (g *Global) Stats() GlobalStats {
 	l.mu.Lock()
 	held := l.total - l.stock.free
 	stats := GlobalStats{
-		SegmentSize: l.config.SegmentSize, Total: l.total, Required: l.required, Allocated: held - l.leaseSegments + len(l.idle),
-		Held: held, PeakHeld: l.peak, Pools: l.open, Charged: l.charged, Withheld: l.withheld,
+		SegmentSize: l.config.SegmentSize, Total: l.total, Headroom: l.stock.headroom, Required: l.required,
+		Allocated: held - l.leaseSegments + len(l.idle), Held: held, PeakHeld: l.peak, Pools: l.open, Charged: l.charged, Withheld: l.withheld,
 	}
 	pools := l.pools.members()
 	if l.leaseSegments > 0 {
@@ -80,4 +81,19 @@ func (g *Global) Stats() GlobalStats {
 	// Segments can change pools during the count, and be seen in both.
 	stats.InUse = min(stats.InUse, stats.Held)
 	return stats
+}
+
+// Ahead returns the number of pools whose turn comes before this one's, or would if
+// it had to wait for the budget now. While it falls, the budget's line is moving.
+func (p *Local) Ahead() (pools int) {
+	l := p.ledger
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for other := range l.line.queue.all() {
+		if other == p {
+			break
+		}
+		pools++
+	}
+	return pools
 }
