@@ -63,6 +63,8 @@ type Handlers struct {
 	Event func(event []byte) error
 	// End is called once for each channel that has finished, after its last record and event.
 	End func(channel int) error
+	// Interrupt is called after [Gate.Interrupt], for work such as a timer's.
+	Interrupt func() error
 }
 
 // Handle sets the gate's handlers. Call it before the first read.

@@ -15,6 +15,6 @@
 // stream off as a whole one.
 //
 // A writer or a gate belongs to one goroutine at a time. Only Close, Fail, Ended,
-// Stats and [Gate.Trigger] may be called from others. Like a map, an end that
-// finds two goroutines at work in it panics.
+// Stats, [Gate.Trigger] and [Gate.Interrupt] may be called from others. Like a map,
+// an end that finds two goroutines at work in it panics.
 package exchange

@@ -42,6 +42,8 @@ type Gate struct {
 	wake        chan struct{}
 	idle        stopwatch.Stopwatch
 
+	interrupted atomic.Bool // the Interrupt handler is due
+
 	mu      sync.Mutex
 	err     error // io.EOF, or why nothing more can be read
 	failure error // the first cause given to Fail, even after the end

@@ -105,6 +105,10 @@ func (g *Gate) attend() error {
 			if err := g.notify(g.barriers.notices.Pop()); err != nil {
 				return err
 			}
+		case g.interrupted.Load() && g.interrupted.Swap(false):
+			if err := g.runInterrupt(); err != nil {
+				return err
+			}
 		default:
 			return g.ended
 		}

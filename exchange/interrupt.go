@@ -1,0 +1,19 @@
+package exchange
+
+import "github.com/headrace/headrace/internal/signal"
+
+// Interrupt has the gate's Interrupt handler run before the next record, even while
+// the task waits for input or for room in its outputs. Any goroutine may call it, and
+// calls that come before the handler has begun count as one.
+func (g *Gate) Interrupt() {
+	g.interrupted.Store(true)
+	g.alarm()
+}
+
+func (g *Gate) runInterrupt() error {
+	if g.handlers.Interrupt == nil {
+		return nil
+	}
+	g.publishOutputs() // the handler may take its time
+	return signal.NotEOF(g.handlers.Interrupt())
+}
