@@ -35,7 +35,7 @@ func (g *Gate) enter() {
 func (g *Gate) leave() { g.busy = false }
 
 func (g *Gate) reach(phase phase) {
-	if g.phase == fresh && g.credits != nil {
+	if g.phase == fresh {
 		for i := range g.inputs {
 			g.inputs[i].queue.Update(func(p *channel.Progress) { p.Started = true })
 		}

@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/atomic"
 
+	"github.com/headrace/headrace/exchange"
 	"github.com/headrace/headrace/internal/channel"
 	"github.com/headrace/headrace/internal/fifo"
 	"github.com/headrace/headrace/internal/signal"
@@ -50,6 +51,7 @@ type Conn struct {
 	err        error
 	lastWords  *time.Timer
 	offers     map[stream]*pairing
+	answer     func(Name) (*exchange.Channel, error)
 	sending    map[uint32]*outgoing
 	receiving  map[uint32]*incoming
 	nextID     uint32

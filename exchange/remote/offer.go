@@ -177,6 +177,7 @@ func (c *Conn) onRequest(id uint32, name Name) error {
 		c.departures.remove(p)
 		p.out, q = out, p.queue
 	}
+	answer := c.answer
 	c.mu.Unlock()
 
 	outdated.supersede()
@@ -184,6 +185,8 @@ func (c *Conn) onRequest(id uint32, name Name) error {
 		out.refuse(*refusal)
 	} else if q != nil {
 		out.pair(q)
+	} else {
+		out.ask(answer)
 	}
 	return nil
 }

@@ -121,6 +121,7 @@ func (out *outgoing) onCredit(grant *channel.Grant) error {
 
 func (out *outgoing) passOnGrant(q *channel.Queue, linkChanged bool) {
 	q.Update(func(p *channel.Progress) { *p = out.grant.Progress })
+	q.Allow(out.credit.Granted())
 	if linkChanged {
 		q.FillLink(out.grant.Terms.InFlight)
 	}
@@ -169,7 +170,7 @@ func (out *outgoing) serve(b *batch, pieces int) {
 }
 
 func backlogOf(q *channel.Queue) credit.Backlog {
-	backlog := q.Backlog()
+	backlog := q.Unsent()
 	backlog.Buffers = min(backlog.Buffers, math.MaxUint16)
 	return backlog
 }
@@ -226,7 +227,7 @@ func (out *outgoing) addIdle(b *batch, q *channel.Queue, held bool) {
 		out.rest(b, q)
 		return
 	}
-	if !held && out.credit.CanSend() {
+	if !held && out.credit.CanSend() && !q.AwaitsUpstream() {
 		b.join(out, backlog.Bytes)
 		if b.takesData() {
 			return // its data frames will tell the backlog

@@ -131,8 +131,8 @@ func (q *Queue) Progress() Progress {
 
 // FillLink raises the cap of a writer's queue to what it takes to fill its link.
 func (q *Queue) FillLink(segments int) {
-	p := q.upstream.(*Producer)
-	if p.Grown == nil {
+	p, ok := q.upstream.(*Producer)
+	if !ok || p.Grown == nil {
 		return
 	}
 	q.mu.Lock()

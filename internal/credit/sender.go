@@ -32,6 +32,9 @@ func (s *Sender) Grant(credits int64, terms Terms) error {
 	return nil
 }
 
+// Granted returns the segments that have been sent or may be.
+func (s *Sender) Granted() int64 { return s.granted - s.yielded }
+
 // CanSend reports whether data may be sent.
 func (s *Sender) CanSend() bool { return s.open || s.credit() > 0 }
 
