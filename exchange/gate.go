@@ -25,11 +25,11 @@ type Gate struct {
 	// attention takes the owner off the fast path, between two records.
 	attention atomic.Uint32
 	busy      bool // a call is under way that is not done in a few instructions
-	outputs   []*Writer
-	handlers  Handlers
-	ends      fifo.Ring[int] // channels whose End handler is due
-	phase     phase
-	ended     error // the owner's copy of err
+	loop
+	handlers Handlers
+	ends     fifo.Ring[int] // channels whose End handler is due
+	phase    phase
+	ended    error // the owner's copy of err
 
 	segmentSize int
 	inputs      []input

@@ -161,7 +161,34 @@ func (g *Gate) takeUrgent(in *input) {
 	g.copyIfFinished(in)
 }
 
+// A loop is a range over Gate.Records.
+type loop struct {
+	outputs []*Writer
+	first   int64       // the records that the gate had read before it
+	unwatch func() bool // set once the end of its context raises the gate's attention
+}
+
+// readInLoop has a long loop told of the end of its context. To ask before each
+// record would cost as much as the rest of a read.
+func (g *Gate) readInLoop(ctx context.Context) ([]byte, error) {
+	const long = 4096
+	if g.unwatch == nil && g.records-g.first > long {
+		g.unwatch = context.AfterFunc(ctx, g.alarm)
+	}
+	record, _, err := g.readSlow(ctx, inLoop)
+	return record, err
+}
+
+func (l *loop) stopWatching() {
+	if l.unwatch != nil {
+		l.unwatch()
+		l.unwatch = nil
+	}
+}
+
 func (g *Gate) enterLoop(outputs []*Writer) {
+	g.stopWatching() // if the last loop's body panicked
+	g.first = g.records
 	if g.outputs = append(g.outputs[:0], outputs...); len(outputs) > 0 {
 		g.stop = 0
 	}
@@ -177,6 +204,7 @@ func (g *Gate) leaveLoop() {
 		w.burst.gate, w.burst.isOpen = nil, w.burst.explicit
 		w.flusher.gate.Store(nil)
 	}
+	g.stopWatching()
 	clear(g.outputs)
 	g.outputs = g.outputs[:0]
 	g.report()

@@ -16,17 +16,20 @@ import (
 // room before each record, event and end of a channel, and lets barriers through
 // meanwhile. It also publishes their records in bursts, so call Flush before the
 // loop's body waits for anything but those writers.
+//
+// Once ctx has ended, the next iteration has its cause. Only a long loop whose body
+// takes no time to speak of may first get some more records of the same segment.
 func (g *Gate) Records(ctx context.Context, outputs ...*Writer) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		g.enterLoop(outputs)
 		for {
 			var err error
 			var record []byte
-			if ctx.Err() == nil {
+			if g.unwatch != nil || ctx.Err() == nil {
 				record = g.next()
 			}
 			if record == nil {
-				if record, _, err = g.readSlow(ctx, inLoop); err == io.EOF { //nolint:errorlint // never wrapped
+				if record, err = g.readInLoop(ctx); err == io.EOF { //nolint:errorlint // never wrapped
 					break
 				}
 			}
