@@ -1,5 +1,5 @@
-// Package metrics turns the Stats of budgets, pools, writers, gates, connections
-// and jobs into time series.
+// Package metrics turns the Stats of budgets, pools, queues, writers, gates,
+// connections and jobs into time series.
 //
 // Give a [Registry] the objects to watch, and give the registry to package
 // prommetrics for Prometheus or otelmetrics for OpenTelemetry. This package

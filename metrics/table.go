@@ -5,12 +5,13 @@ import (
 	"github.com/headrace/headrace/exchange/remote"
 	"github.com/headrace/headrace/failover/supervisor"
 	"github.com/headrace/headrace/pool"
+	"github.com/headrace/headrace/queue"
 )
 
 // This file is the one table of metrics. A test holds docs/metrics.md to it.
 
 var families = []*family{
-	budgets.family, pools.family, writers.family, gates.family, connections.family, jobs.family, states.family, regions.family,
+	budgets.family, pools.family, queues.family, writers.family, gates.family, connections.family, jobs.family, states.family, regions.family,
 }
 
 var budgets = newTable("budget", family{labels: []string{"budget"}}, []column[pool.GlobalStats]{
@@ -30,6 +31,14 @@ var budgets = newTable("budget", family{labels: []string{"budget"}}, []column[po
 		func(s pool.GlobalStats) float64 { return inBytes(s, 1) }},
 	{"pools", "{pool}", Level, "Open pools.",
 		func(s pool.GlobalStats) float64 { return float64(s.Pools) }},
+	{"leased", "By", Level, "Memory outside buffers that counts against pools. It is part of what they hold.",
+		func(s pool.GlobalStats) float64 { return float64(s.Leased) }},
+	{"charged", "By", Level, "Memory outside buffers that belongs to no pool. It comes on top of what they hold.",
+		func(s pool.GlobalStats) float64 { return float64(s.Charged) }},
+	{"starved_pools", "{pool}", Level, "Pools that are waiting for required buffers which others hold.",
+		func(s pool.GlobalStats) float64 { return float64(s.Starved) }},
+	{"withheld", "s", Counter, "Time that all pools have spent waiting for required buffers.",
+		func(s pool.GlobalStats) float64 { return s.Withheld.Seconds() }},
 })
 
 func inBytes(s pool.GlobalStats, segments int) float64 {
@@ -51,8 +60,53 @@ func poolColumns[S any](of func(S) pool.LocalStats) []column[S] {
 			func(s S) float64 { return float64(of(s).Overdraft) }},
 		{"buffers.peak_overdraft", "{buffer}", Gauge, "The most buffers that the pool has held beyond its limit.",
 			func(s S) float64 { return float64(of(s).PeakOverdraft) }},
+		{"leased", "By", Level, "Memory outside buffers that counts against the pool.",
+			func(s S) float64 { return float64(of(s).Leased) }},
+		{"withheld", "s", Counter, "Time spent waiting for required buffers that other pools held.",
+			func(s S) float64 { return of(s).Withheld.Seconds() }},
 	}
 }
+
+var queues = newTable("queue", family{labels: []string{"queue"}}, []column[queue.Stats]{
+	{"records", "{record}", Counter, "Records put.",
+		func(s queue.Stats) float64 { return float64(s.Records) }},
+	{"written", "By", Counter, "Data put.",
+		func(s queue.Stats) float64 { return float64(s.Bytes) }},
+	{"acks", "{record}", Counter, "Records acknowledged.",
+		func(s queue.Stats) float64 { return float64(s.Acked) }},
+	{"nacks", "{record}", Counter, "Records handed back to be delivered again.",
+		func(s queue.Stats) float64 { return float64(s.Nacked) }},
+	{"refusals", "{request}", Counter, "Requests for room that were refused, or that gave up waiting.",
+		func(s queue.Stats) float64 { return float64(s.Refused) }},
+	{"backlog.records", "{record}", Level, "Records that wait to be taken.",
+		func(s queue.Stats) float64 { return float64(s.Queued) }},
+	{"backlog.size", "By", Level, "Data that waits to be taken.",
+		func(s queue.Stats) float64 { return float64(s.QueuedBytes) }},
+	{"unacked.records", "{record}", Level, "Records taken and not yet answered.",
+		func(s queue.Stats) float64 { return float64(s.Unacked) }},
+	{"unacked.size", "By", Level, "Data taken and not yet answered.",
+		func(s queue.Stats) float64 { return float64(s.UnackedBytes) }},
+	{"reserved", "By", Level, "Room reserved and not yet committed.",
+		func(s queue.Stats) float64 { return float64(s.ReservedBytes) }},
+	{"overdrawn", "By", Level, "Memory that the queue has charged beyond the budget.",
+		func(s queue.Stats) float64 { return float64(s.Overdrawn) }},
+	{"oldest_age", "s", Gauge, "Age of the oldest record that is not acknowledged.",
+		func(s queue.Stats) float64 { return s.OldestAge.Seconds() }},
+	{"blocked_producers", "{producer}", Level, "Producers that are waiting for room.",
+		func(s queue.Stats) float64 { return float64(s.Waiting) }},
+	{"backpressure.soft", "s", Counter, "Time spent waiting for the queue to be available.",
+		func(s queue.Stats) float64 { return s.SoftBackPressure.Seconds() }},
+	{"backpressure.hard", "s", Counter, "Time for which any producer was blocked.",
+		func(s queue.Stats) float64 { return s.HardBackPressure.Seconds() }},
+	{"idle", "s", Counter, "Time for which consumers found nothing to take.",
+		func(s queue.Stats) float64 { return s.Idle.Seconds() }},
+	{"debloat.limit", "By", Level, "Data that debloating allows to wait.",
+		func(s queue.Stats) float64 { return float64(s.ByteLimit) }},
+	{"debloat.throughput", "By/s", Level, "Rate of taking while not idle, as debloating sees it.",
+		func(s queue.Stats) float64 { return float64(s.Throughput) }},
+	{"debloat.time_to_consume", "s", Gauge, "Time that the backlog will take at that rate.",
+		func(s queue.Stats) float64 { return s.TimeToConsume.Seconds() }},
+}, poolColumns(func(s queue.Stats) pool.LocalStats { return s.Pool }))
 
 var writers = newTable("writer", family{labels: []string{"edge", "task"}}, []column[exchange.WriterStats]{
 	{"records", "{record}", Counter, "Records written, a broadcast once.",

@@ -10,6 +10,7 @@ import (
 	"github.com/headrace/headrace/exchange/remote"
 	"github.com/headrace/headrace/failover/supervisor"
 	"github.com/headrace/headrace/pool"
+	"github.com/headrace/headrace/queue"
 )
 
 // Budget watches a memory budget.
@@ -19,10 +20,20 @@ func (r *Registry) Budget(name string, budget *pool.Global) *Watch {
 	return w
 }
 
-// Pool watches a pool of your own. Writers and gates report theirs.
+// Pool watches a pool of your own. Queues, writers and gates report theirs.
 func (r *Registry) Pool(name string, local *pool.Local) *Watch {
 	w := &Watch{}
 	watch(w, r, pools.family, name, 0, local, func(p *pool.Local) []float64 { return pools.rows(p.Stats()) })
+	return w
+}
+
+// Queue watches a [queue.Queue] or a [queue.Typed].
+func (r *Registry) Queue[Q any, P interface {
+	*Q
+	Stats() queue.Stats
+}](name string, q P) *Watch {
+	w := &Watch{}
+	watch(w, r, queues.family, name, 0, (*Q)(q), func(q *Q) []float64 { return queues.rows(P(q).Stats()) })
 	return w
 }
 

@@ -53,7 +53,7 @@ func (l *ledger) record(sample metrics.Sample, attributes func() []metric.Observ
 	copy(labels[:], sample.Labels)
 	s := l.byLabels[labels]
 	if s == nil {
-		s = &series{point: point{attributes: attributes()}, labels: labels}
+		s = &series{attributes: attributes(), labels: labels}
 		l.byLabels[labels], l.series = s, append(l.series, s)
 	}
 	s.reading, s.seen = sample.Value, true

@@ -18,6 +18,7 @@ import (
 	"github.com/headrace/headrace/failover/supervisor"
 	"github.com/headrace/headrace/metrics"
 	"github.com/headrace/headrace/pool"
+	"github.com/headrace/headrace/queue"
 	"github.com/headrace/headrace/restart"
 )
 
@@ -121,6 +122,8 @@ func Everything(t testing.TB, registry *metrics.Registry, name string) {
 	budget := Budget(t)
 	local, err := budget.NewLocal(pool.DefaultLocalConfig(pool.Share{Required: 1, Max: 1}))
 	require.NoError(t, err)
+	q, err := queue.New(budget, queue.DefaultConfig())
+	require.NoError(t, err)
 	edge := Connect(t, budget, exchange.Pointwise(2, 2))
 	edge.Pass(t, 3)
 	near, far := Conns(t, budget)
@@ -128,13 +131,14 @@ func Everything(t testing.TB, registry *metrics.Registry, name string) {
 	require.NoError(t, job.Run(t.Context()))
 	watches := []*metrics.Watch{
 		registry.Budget(name, budget), registry.Pool(name, local), registry.Edge(name, edge.Writers, edge.Gates),
-		registry.Conn(name, near), registry.Job(name, job),
+		registry.Conn(name, near), registry.Job(name, job), registry.Queue(name, q),
 	}
 	t.Cleanup(func() {
 		for _, w := range watches {
 			w.Close()
 		}
 		edge.Close()
+		q.Close()
 		require.NoError(t, errors.Join(near.Close(), far.Close(), budget.Close()))
 	})
 }
