@@ -107,9 +107,12 @@ func (w *Writer) open(c *cursor, b buffer.Buffer, inHand []byte) bool {
 // seal hands the open segment over, if there is one. If a record begins in it and
 // goes on, spans is its length.
 func (w *Writer) seal(c *cursor, spans int, inHand []byte) {
-	if !c.isOpen() {
-		return
+	if c.isOpen() {
+		w.sealOpen(c, spans, inHand)
 	}
+}
+
+func (w *Writer) sealOpen(c *cursor, spans int, inHand []byte) {
 	w.retire(c, inHand)
 	for _, q := range c.queues {
 		q.Seal(spans)
@@ -140,7 +143,9 @@ func (w *Writer) openSegments() (open int) {
 
 // retire ends the cursor's use of its segment, just before the queues seal it.
 func (w *Writer) retire(c *cursor, inHand []byte) {
-	w.catchUp(c)
+	if c.position != c.published && c.publish() {
+		c.tail.Raise() // for the next write; these records need no flush
+	}
 	if c.lent {
 		w.keepLoanValid(c, inHand)
 	}

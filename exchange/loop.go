@@ -56,7 +56,9 @@ func (g *Gate) readSlow(ctx context.Context, how manner) (record []byte, more bo
 		}
 		switch due := g.ends.Len() > 0 || g.pos < g.length; {
 		case g.current != nil && g.pos >= g.length:
-			g.endTurn()
+			if g.endTurn(); g.attention.Load() == 0 && g.barriers.notices.Len() == 0 {
+				g.beginTurn() // spares a round of looking at everything
+			}
 		case due && how == inLoop && len(g.outputs) > 0 && !g.outputsHaveRoom(ctx):
 		case g.ends.Len() > 0:
 			err = signal.NotEOF(g.handlers.End(g.ends.Pop()))
