@@ -1,0 +1,54 @@
+package dataflow
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/headrace/headrace/failover"
+	"github.com/headrace/headrace/internal/flow"
+	"github.com/headrace/headrace/internal/signal"
+)
+
+// stop ends the job, cleanly if ctx leaves the time.
+func (d *driver) stop(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(d.ctx, cancel)()
+	if err := d.commitLastCheckpoint(ctx); err != nil {
+		d.cancel(ending{fmt.Errorf("dataflow: the job was ended before its last checkpoint was committed: %w", err)})
+	}
+	d.cancel(ending{ErrStopped})
+}
+
+// commitLastCheckpoint tries again whenever a region restarts meanwhile.
+func (d *driver) commitLastCheckpoint(ctx context.Context) error {
+	for {
+		d.mu.Lock()
+		works, change := slices.Clone(d.begun), d.change
+		d.mu.Unlock()
+		if err := d.coordinator.Stop(ctx); err != nil {
+			return err
+		}
+		settled := true
+		for region, w := range works {
+			settled = settled && (d.batch[region] || w != nil && w.Settle(ctx) == nil)
+		}
+		if settled && !signal.Poll(change) {
+			return nil
+		}
+		if err := signal.Wait(ctx, change); err != nil {
+			return err
+		}
+	}
+}
+
+func (d *driver) noteBegun(region failover.Region, w flow.Work) {
+	if d.batch[region] {
+		return
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	close(d.change)
+	d.begun[region], d.change = w, make(chan struct{})
+}

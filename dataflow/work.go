@@ -1,0 +1,90 @@
+package dataflow
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"go.uber.org/atomic"
+
+	"github.com/headrace/headrace/checkpoint"
+	"github.com/headrace/headrace/exchange"
+	"github.com/headrace/headrace/failover"
+	"github.com/headrace/headrace/internal/flow"
+)
+
+// work is the tasks that this process has in one attempt of a region. It implements [flow.Work].
+type work struct {
+	*plan
+	flow.Host
+	post *postOffice
+
+	tasks      map[failover.Task]*Task // fixed once the set-up has returned
+	unfinished atomic.Int32            // tasks that have not succeeded
+	helpers    sync.WaitGroup          // goroutines that save snapshots or relay records
+}
+
+// SetUp makes every end that can be made before any task runs, and restores its records in
+// flight. So no task can write ahead of those.
+func (w *work) SetUp(ctx context.Context) error {
+	w.unfinished.Store(1)
+	w.Part.Defer(w.tearDown)
+	context.AfterFunc(ctx, w.noteEnd)
+	restore, err := w.Restore(ctx)
+	if err != nil {
+		return err
+	}
+	for id := range w.Part.Tasks() {
+		w.tasks[id] = w.newTask(id, restore)
+	}
+	for _, step := range []func(*Task, context.Context) error{(*Task).makeWriters, (*Task).makeEarlyGate, (*Task).restoreInFlight, (*Task).offer} {
+		for id := range w.Part.Tasks() {
+			if err := step(w.tasks[id], ctx); err != nil {
+				return fmt.Errorf("wiring %s: %w", w.graph.Name(id), err)
+			}
+		}
+	}
+	w.unfinished.Store(int32(len(w.tasks)))
+	return nil
+}
+
+func (w *work) Run(ctx context.Context, _ int, id failover.Task) error {
+	t := w.tasks[id]
+	if err := t.live(ctx); err != nil {
+		return err
+	}
+	t.succeeded = true
+	w.unfinished.Dec()
+	return nil
+}
+
+func (w *work) noteEnd() {
+	if w.unfinished.Load() > 0 {
+		w.post.fail()
+	}
+}
+
+func (w *work) tearDown() error {
+	w.helpers.Wait()
+	for _, t := range w.tasks {
+		for _, end := range t.readers {
+			end.Close()
+		}
+	}
+	for _, t := range w.tasks {
+		for _, writer := range t.writers {
+			if !t.succeeded { // Close would keep what a finished writer has queued
+				writer.Fail(exchange.ErrClosed)
+			}
+		}
+	}
+	return nil
+}
+
+func (w *work) Deliver(order checkpoint.Order) {
+	if id, err := w.graph.Task(order.Operator, order.Index); err == nil && order.Attempt == w.Attempt {
+		w.post.deliver(id, order)
+	}
+}
+
+func (w *work) Settle(ctx context.Context) error { return w.post.settle(ctx) }
