@@ -56,7 +56,7 @@ type postOffice struct {
 	mu      sync.Mutex
 	boxes   map[failover.Task]*mailbox
 	commits int           // delivered, and not yet carried out
-	failed  bool          // the attempt is over, and has not succeeded
+	failed  func() bool   // the attempt is over, and has not succeeded
 	changed chan struct{} // made by a waiter, and closed for it
 }
 
@@ -80,7 +80,11 @@ func (p *postOffice) deliver(task failover.Task, order checkpoint.Order) {
 
 func (p *postOffice) committed() { p.update(func() { p.commits-- }) }
 
-func (p *postOffice) fail() { p.update(func() { p.failed = true }) }
+// watch takes the context of the attempt.
+func (p *postOffice) watch(ctx context.Context, unfinished func() bool) {
+	p.update(func() { p.failed = func() bool { return ctx.Err() != nil && unfinished() } })
+	context.AfterFunc(ctx, func() { p.update(func() {}) })
+}
 
 func (p *postOffice) update(change func()) {
 	p.mu.Lock()
@@ -101,7 +105,7 @@ func (p *postOffice) settle(ctx context.Context) error {
 		}
 		commits, failed, changed := p.commits, p.failed, p.changed
 		p.mu.Unlock()
-		if failed {
+		if failed != nil && failed() {
 			return errAttemptOver
 		} else if commits == 0 {
 			return nil

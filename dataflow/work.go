@@ -29,7 +29,7 @@ type work struct {
 func (w *work) SetUp(ctx context.Context) error {
 	w.unfinished.Store(1)
 	w.Part.Defer(w.tearDown)
-	context.AfterFunc(ctx, w.noteEnd)
+	w.post.watch(ctx, func() bool { return w.unfinished.Load() > 0 })
 	restore, err := w.Restore(ctx)
 	if err != nil {
 		return err
@@ -56,12 +56,6 @@ func (w *work) Run(ctx context.Context, _ int, id failover.Task) error {
 	t.succeeded = true
 	w.unfinished.Dec()
 	return nil
-}
-
-func (w *work) noteEnd() {
-	if w.unfinished.Load() > 0 {
-		w.post.fail()
-	}
 }
 
 func (w *work) tearDown() error {

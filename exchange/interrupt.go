@@ -15,5 +15,9 @@ func (g *Gate) runInterrupt() error {
 		return nil
 	}
 	g.publishOutputs() // the handler may take its time
+	if g.isIdle {
+		g.idle.Stop()
+		defer g.idle.Start()
+	}
 	return signal.NotEOF(g.handlers.Interrupt())
 }
