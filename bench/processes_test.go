@@ -95,7 +95,7 @@ func headraceDuplex(ctx context.Context, wire net.Conn, records recordMaker) (du
 }
 
 var duplexes = map[string]func(context.Context, net.Conn, recordMaker) (duplex, error){
-"headrace": headraceDuplex, "raw": rawDuplex, "raw-relayed": relayedDuplex,
+	"headrace": headraceDuplex, "raw": rawDuplex, "raw-relayed": relayedDuplex,
 }
 
 // TestOtherProcess is the far end of BenchmarkProcesses. It answers 0 with 0, and any other number with so many records.

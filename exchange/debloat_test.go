@@ -82,7 +82,7 @@ func TestDebloatLimitCoversBothEnds(t *testing.T) {
 			require.Equal(t, records, fillWindow(t, w, frame-pacedFraming))
 			require.False(t, w.IsAvailable())
 			require.EqualValues(t, records*frame, w.Stats().QueuedBytes)
-			require.EqualValues(t, records*frame, g.Stats().QueuedBytes)
+			require.InDelta(t, records*frame, g.Stats().QueuedBytes, float64(records*frame/16), "a sender reports in sixteenths")
 
 			// Room comes back as records are read, and not a segment at a time.
 			readSome(t, g, records/2+1, 0)
