@@ -78,6 +78,7 @@ func (d *drain) run() {
 		d.terminate(io.EOF)
 		return
 	}
+	p.end(err)
 	_ = p.removal() // Remove reports it
 	d.terminate(err)
 }

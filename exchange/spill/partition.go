@@ -3,6 +3,7 @@ package spill
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -87,7 +88,8 @@ func (p *Partition) Remove() error {
 
 // remove runs once nothing more is written.
 func (p *Partition) remove() error {
-	p.lose(errRemoved)
+	p.end(errRemoved)
+	_ = p.spread()
 	err := removeFile(p.path)
 	p.mu.Lock()
 	p.store.bytes.Sub(p.bytes)
@@ -99,19 +101,54 @@ func (p *Partition) remove() error {
 	return err
 }
 
-// lose ends all present and later reading. Only the first cause counts.
-func (p *Partition) lose(cause error) {
-	p.mu.Lock()
-	if p.gone == nil {
-		if p.gone = (&failover.LostError{Partition: p.id, Err: cause}); !errors.Is(cause, errRemoved) {
-			p.store.lost.Inc()
-		}
+// Check returns a [*failover.LostError] if the partition has been removed, a reader has
+// found it lost, or its file is missing. It reads no data. After one loss, use it to
+// find the others, so that one restart can make them all again.
+func (p *Partition) Check() error {
+	p.look()
+	return p.spread()
+}
+
+// look notes a missing file, and returns why the partition cannot be read, if it cannot.
+func (p *Partition) look() error {
+	if _, err := os.Lstat(p.path); errors.Is(err, fs.ErrNotExist) {
+		p.lose(err)
 	}
-	gone, feeds := p.gone, slices.Collect(maps.Keys(p.feeds))
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.gone
+}
+
+// lose is end for a fault of the file's.
+func (p *Partition) lose(cause error) {
+	if p.end(cause) {
+		p.store.lost.Inc()
+	}
+}
+
+// end keeps later readers out, and reports whether this was the first cause.
+func (p *Partition) end(cause error) (first bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if first = p.gone == nil; first {
+		p.gone = &failover.LostError{Partition: p.id, Err: cause}
+	}
+	return first
+}
+
+// spread fails the present readers if the partition has ended, and returns why it has.
+func (p *Partition) spread() error {
+	var feeds []*feed
+	p.mu.Lock()
+	gone := p.gone
+	if gone != nil {
+		feeds = slices.Collect(maps.Keys(p.feeds))
+	}
 	p.mu.Unlock()
 	for _, f := range feeds {
 		f.queue.Terminate(gone)
 	}
+	return gone
 }
 
 // join gives a feed its extents. The feed must leave in the end.

@@ -90,9 +90,8 @@ func (r *Reader) Channel(p *Partition, target int) (*exchange.Channel, error) {
 func (r *Reader) Close() error {
 	r.mu.Lock()
 	r.closed = true
-	feeds := slices.Collect(maps.Keys(r.feeds))
 	r.mu.Unlock()
-	for _, f := range feeds {
+	for _, f := range r.allFeeds() {
 		f.queue.Terminate(&exchange.PeerError{Side: "writer", Cause: ErrClosed})
 	}
 	r.pool.Close()
@@ -165,7 +164,7 @@ func (r *Reader) queueSegment(f *feed) (midRecord bool) {
 		if isShortage(err) {
 			f.queue.Terminate(fmt.Errorf("reading a spill file: %w", err))
 		} else {
-			f.partition.lose(err)
+			r.lose(f, err)
 		}
 		return false
 	}
@@ -174,6 +173,28 @@ func (r *Reader) queueSegment(f *feed) (midRecord bool) {
 	f.sent++
 	f.unread.Sub(run.size)
 	return run.midRecord
+}
+
+// lose fails a feed's partition. Files seldom go missing alone, so a gate also learns
+// of its other partitions that have, and one restart can make them all again.
+func (r *Reader) lose(f *feed, cause error) {
+	f.partition.lose(cause)
+	partitions, losses := map[*Partition]bool{f.partition: true}, []error{f.partition.look()}
+	if f.queue.IsLocal() {
+		for _, other := range r.allFeeds() {
+			if p := other.partition; !partitions[p] {
+				partitions[p], losses = true, append(losses, p.look())
+			}
+		}
+	}
+	f.queue.Terminate(errors.Join(losses...))
+	_ = f.partition.spread()
+}
+
+func (r *Reader) allFeeds() []*feed {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Keys(r.feeds))
 }
 
 // isShortage reports whether an error is the process's, so that writing the file again would not help.

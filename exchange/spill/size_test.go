@@ -1,0 +1,75 @@
+package spill_test
+
+import (
+	"encoding/binary"
+	"fmt"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/headrace/headrace/exchange"
+	"github.com/headrace/headrace/exchange/spill"
+	"github.com/headrace/headrace/internal/exchangetest"
+)
+
+func TestGibibytePassesThroughEightMebibytes(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it writes 1 GiB")
+	}
+	const tasks, size, perChannel, memory = 4, 1 << 10, 1 << 16, 8 << 20
+	r, ctx := newRig(t, 1), t.Context()
+	r.budget = exchangetest.Budget(t, memory>>15, 1<<15)
+	var before, after runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&before)
+
+	var group errgroup.Group
+	partitions := make([]*spill.Partition, tasks)
+	for producer := range tasks {
+		w, p := r.writer(producer, tasks)
+		partitions[producer] = p
+		group.Go(func() (err error) {
+			record := make([]byte, size)
+			for seq := 0; seq < tasks*perChannel && err == nil; seq++ {
+				binary.LittleEndian.PutUint32(record, uint32(seq))
+				err = w.Write(ctx, seq%tasks, record)
+			}
+			if err == nil && w.Finish() == nil {
+				err = w.Wait(ctx)
+			}
+			return err
+		})
+	}
+	require.NoError(t, group.Wait())
+	var gates []*exchange.Gate
+	for consumer := range tasks {
+		gates = append(gates, r.route(exchangetest.Local).gate(consumer, partitions...))
+	}
+	read := make([][tasks]int, tasks)
+	for consumer, g := range gates {
+		group.Go(func() error {
+			for record, err := range g.Records(ctx) {
+				if err != nil {
+					return err
+				}
+				n := &read[consumer][g.Source()]
+				if int(binary.LittleEndian.Uint32(record)) != *n*tasks+consumer || len(record) != size {
+					return fmt.Errorf("record %d from %d to %d is wrong", *n, g.Source(), consumer)
+				}
+				*n++
+			}
+			return nil
+		})
+	}
+	require.NoError(t, group.Wait())
+
+	runtime.ReadMemStats(&after)
+	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(2*memory), "all that was ever allocated")
+	for _, counts := range read {
+		assert.Equal(t, [tasks]int{perChannel, perChannel, perChannel, perChannel}, counts)
+	}
+	t.Log(after.TotalAlloc-before.TotalAlloc, "bytes allocated")
+}
