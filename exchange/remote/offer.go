@@ -181,11 +181,12 @@ func (c *Conn) onRequest(id uint32, name Name) error {
 	c.mu.Unlock()
 
 	outdated.supersede()
-	if refusal != nil {
+	switch {
+	case refusal != nil:
 		out.refuse(*refusal)
-	} else if q != nil {
+	case q != nil:
 		out.pair(q)
-	} else {
+	default:
 		out.ask(answer)
 	}
 	return nil

@@ -105,7 +105,7 @@ func (p *Partition) remove() error {
 // found it lost, or its file is missing. It reads no data. After one loss, use it to
 // find the others, so that one restart can make them all again.
 func (p *Partition) Check() error {
-	p.look()
+	_ = p.look()
 	return p.spread()
 }
 

@@ -41,7 +41,7 @@ type Reader struct {
 
 // NewReader returns a reader that requires one buffer of the budget. The caller closes it.
 func (s *Store) NewReader(budget *pool.Global) (*Reader, error) {
-	local, err := budget.NewLocal(pool.LocalConfig{Share: pool.Share{Required: 1, Max: s.readBuffers}})
+	local, err := budget.NewLocal(pool.LocalConfig{Required: 1, Max: s.readBuffers})
 	if err != nil {
 		return nil, err
 	}

@@ -11,7 +11,10 @@ import (
 // A scheme has two letters or more, as one is a drive.
 var address = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]+:/`)
 
+// IsAddress reports whether path begins with a scheme.
+func IsAddress(path string) bool { return address.MatchString(path) }
+
 // Check returns a permanent error if path is an address.
 func Check(field, path string) error {
-	return invalid.Unless(!address.MatchString(path), field, path, "the path of a folder on this machine, not an address")
+	return invalid.Unless(!IsAddress(path), field, path, "the path of a folder on this machine, not an address")
 }
