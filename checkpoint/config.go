@@ -29,7 +29,8 @@ type Config struct {
 	Keep int
 }
 
-const maxKeep = 100
+// MaxKeep is the most that Config.Keep can be.
+const MaxKeep = 100
 
 // DefaultConfig takes an aligned checkpoint every second, gives it ten minutes,
 // tolerates three failures in a row, and keeps three checkpoints.
@@ -48,6 +49,6 @@ func (c Config) Validate() error {
 		invalid.Unless(c.Mode <= exchange.Unaligned, field+"Mode", c.Mode, "Aligned, Counted or Unaligned"),
 		invalid.Unless(c.OvertakeAfter == 0 || c.OvertakeAfter > 0 && c.Mode == exchange.Aligned,
 			field+"OvertakeAfter", c.OvertakeAfter, "0, or more if the mode is Aligned"),
-		invalid.Unless(c.Keep >= 1 && c.Keep <= maxKeep, field+"Keep", c.Keep, fmt.Sprint("1 to ", maxKeep)),
+		invalid.Unless(c.Keep >= 1 && c.Keep <= MaxKeep, field+"Keep", c.Keep, fmt.Sprint("1 to ", MaxKeep)),
 	)
 }

@@ -12,6 +12,8 @@ import (
 	"sync"
 
 	"github.com/gofrs/flock"
+
+	"github.com/headrace/headrace/internal/localpath"
 )
 
 const (
@@ -46,6 +48,9 @@ type syncedFile interface {
 // OpenFolder makes the folder if need be, and locks it until it is closed or the
 // process ends. It fails with [ErrLocked] if another run has.
 func OpenFolder(path string) (*Folder, error) {
+	if err := localpath.Check("the checkpoint folder", path); err != nil {
+		return nil, err
+	}
 	d, err := openDisk(path)
 	if err != nil {
 		return nil, fmt.Errorf("checkpoint folder %q: %w", path, err)

@@ -3,9 +3,9 @@ package config
 import (
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/headrace/headrace/exchange"
+	"github.com/headrace/headrace/exchange/spill"
 	"github.com/headrace/headrace/pool"
 	"github.com/headrace/headrace/restart"
 )
@@ -18,7 +18,7 @@ const (
 	keyStrategy      = restartPrefix + "type"
 	keyInitial       = restartPrefix + "exponential-delay.initial-backoff"
 	keyMaxBackoff    = restartPrefix + "exponential-delay.max-backoff"
-	keyCheckpoints   = "execution.checkpointing.interval"
+	keySpillFolders  = "io.tmp.dirs"
 	keyFlushTimeout  = "execution.buffer-timeout.interval"
 	keySegment       = memoryPrefix + "segment-size"
 	keyMinSegment    = memoryPrefix + "min-segment-size"
@@ -66,13 +66,14 @@ type values struct {
 	rate        restart.FailureRate
 	exponential restart.Exponential
 	planner     string
-	checkpoints time.Duration
+	checkpoints checkpointing
 	mode        string
 
 	pool       pool.Config
 	exchange   exchange.Config
 	timedFlush bool
 	memory     layout
+	spill      spill.Config
 }
 
 func defaultValues() *values {
@@ -82,7 +83,9 @@ func defaultValues() *values {
 		rate:        restart.DefaultFailureRate(),
 		exponential: restart.DefaultExponential(),
 		planner:     region,
+		checkpoints: defaultCheckpointing(),
 		mode:        streaming,
+		spill:       spill.DefaultConfig(),
 		pool:        pool.DefaultConfig(),
 		exchange:    exchange.DefaultConfig(),
 		timedFlush:  true,
@@ -111,7 +114,7 @@ func (o option) names() []string { return slices.Concat([]string{o.key}, o.depre
 // docs/configuration.md. A new package's config also needs a field in values and
 // in Settings, which resolve validates and fills, and Settings.values reads back.
 func (v *values) options() []option {
-	return slices.Concat(v.recoveryOptions(), v.executionOptions(), v.memory.options(), v.bufferOptions(), v.debloatOptions())
+	return slices.Concat(v.recoveryOptions(), v.checkpoints.options(), v.executionOptions(), v.memory.options(), v.bufferOptions(), v.debloatOptions())
 }
 
 func (v *values) recoveryOptions() []option {
@@ -140,10 +143,10 @@ func (v *values) recoveryOptions() []option {
 
 func (v *values) executionOptions() []option {
 	return []option{
-		{key: keyCheckpoints, value: checkpointInterval(&v.checkpoints), optional: true},
 		{key: "execution.runtime-mode", value: choice(&v.mode, nil, streaming, batch, automatic)},
 		{key: "execution.buffer-timeout.enabled", value: boolean(&v.timedFlush)},
 		{key: keyFlushTimeout, value: flushTimeout(&v.exchange.FlushTimeout), deprecated: []string{"execution.buffer-timeout"}},
+		{key: keySpillFolders, value: folders(&v.spill.Folders), optional: true, deprecated: []string{"taskmanager.tmp.dirs"}},
 	}
 }
 

@@ -16,9 +16,11 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/headrace/headrace/checkpoint"
 	"github.com/headrace/headrace/config"
 	"github.com/headrace/headrace/debloat"
 	"github.com/headrace/headrace/exchange"
+	"github.com/headrace/headrace/exchange/spill"
 	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/pool"
 	"github.com/headrace/headrace/restart"
@@ -32,7 +34,7 @@ func TestMain(m *testing.M) {
 // Tests shorten the long prefixes.
 var expand = strings.NewReplacer(
 	"R.", "restart-strategy.", "X.", "restart-strategy.exponential-delay.",
-	"N.", "taskmanager.network.memory.", "M.", "taskmanager.memory.",
+	"N.", "taskmanager.network.memory.", "M.", "taskmanager.memory.", "C.", "execution.checkpointing.",
 ).Replace
 
 func yamlFile(text string) config.Source {
@@ -59,9 +61,15 @@ func refusal(t *testing.T, sources ...config.Source) string {
 }
 
 func TestDefaultsAreThePackagesOwn(t *testing.T) {
-	require.Equal(t, config.Settings{
-		Pool: pool.DefaultConfig(), Exchange: exchange.DefaultConfig(), Restart: restart.None{}, Planner: failover.Regional{},
-	}, load(t))
+	want := config.Settings{
+		Pool: pool.DefaultConfig(), Exchange: exchange.DefaultConfig(), Spill: spill.DefaultConfig(),
+		Restart: restart.None{}, Planner: failover.Regional{},
+	}
+	require.EqualExportedValues(t, want, load(t))
+	checkpoints := checkpoint.DefaultConfig()
+	checkpoints.Interval = 0
+	require.Equal(t, checkpoints, load(t).Checkpoint())
+	require.Equal(t, checkpoints, want.Checkpoint())
 }
 
 func TestEveryKeyReachesItsField(t *testing.T) {
@@ -99,8 +107,8 @@ N.buffer-debloat: {enabled: true, target: 15999 micros, period: 16999 micros, sa
 		Enabled: true, Policy: debloat.Adaptive{}, Target: 15 * ms, Period: 16 * ms,
 		Samples: 17, ThresholdPercent: 18, MinBufferSize: 100, StartingBufferSize: 200,
 	}
-	require.Equal(t, config.Settings{
-		Pool: p, Exchange: x, Planner: failover.Full{}, CheckpointInterval: 7000 * ms,
+	require.EqualExportedValues(t, config.Settings{
+		Pool: p, Exchange: x, Spill: spill.DefaultConfig(), Planner: failover.Full{}, CheckpointInterval: 7000 * ms,
 		Restart: restart.Exponential{Initial: 2001 * ms, Max: 3000 * ms, Multiplier: 4, Jitter: 0.3, ResetAfter: 5000 * ms, Attempts: 6},
 	}, got)
 

@@ -3,7 +3,6 @@ package config
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/headrace/headrace/exchange"
 	"github.com/headrace/headrace/failover"
@@ -11,26 +10,15 @@ import (
 	"github.com/headrace/headrace/restart"
 )
 
-const minCheckpointInterval = 10 * time.Millisecond // as in Flink
-
 var planners = map[string]failover.Planner{region: failover.Regional{}, full: failover.Full{}}
 
 // resolve applies the rules that join several keys, and checks the ranges.
 func (l *loader) resolve() Settings {
 	s := Settings{Planner: planners[l.planner], Batch: l.mode == batch || l.mode == automatic && l.bounded}
 
-	if l.isGiven(keyCheckpoints) && l.checkpoints != checkpointsOff {
-		if l.checkpoints < minCheckpointInterval {
-			l.refuse(formatDuration(minCheckpointInterval)+" or more", keyCheckpoints)
-		}
-		s.CheckpointInterval = l.checkpoints
-	}
-	if s.Batch {
-		s.CheckpointInterval = 0
-		l.ignore(keyCheckpoints)
-		if !l.isGiven(keyRequiredMax) {
-			l.exchange.Buffers.RequiredMax = pool.BatchSizing().RequiredMax
-		}
+	l.resolveCheckpoints(&s)
+	if s.Batch && !l.isGiven(keyRequiredMax) {
+		l.exchange.Buffers.RequiredMax = pool.BatchSizing().RequiredMax
 	}
 	if s.Batch || !l.timedFlush {
 		l.exchange.FlushTimeout = exchange.NeverFlush
@@ -43,7 +31,7 @@ func (l *loader) resolve() Settings {
 
 	l.resolvePool()
 	l.checkExchange()
-	s.Pool, s.Exchange = l.pool, l.exchange
+	s.Pool, s.Exchange, s.Spill = l.pool, l.exchange, l.spill
 	return s
 }
 

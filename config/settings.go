@@ -1,12 +1,15 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
 	"time"
 
+	"github.com/headrace/headrace/checkpoint"
 	"github.com/headrace/headrace/exchange"
+	"github.com/headrace/headrace/exchange/spill"
 	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/failover/supervisor"
 	"github.com/headrace/headrace/pool"
@@ -19,12 +22,17 @@ type Settings struct {
 	Pool pool.Config
 	// Exchange is for [exchange.Connect], and includes the debloating settings.
 	Exchange exchange.Config
+	// Spill is for [spill.Open].
+	Spill spill.Config
 	// Restart is for [restart.Run].
 	Restart restart.Strategy
 	// Planner and Restart are for a supervisor: see [Settings.Supervisor].
 	Planner failover.Planner
-	// CheckpointInterval is how often the program should start a checkpoint, or 0 for never.
+	// CheckpointInterval is how often to start a checkpoint, or 0 for never. See [Settings.Checkpoint] for the rest.
 	CheckpointInterval time.Duration
+	// CheckpointFolder is for [checkpoint.OpenFolder], or is empty. An address
+	// such as s3://bucket/job is kept as it is, for a store that can open it.
+	CheckpointFolder string
 	// Batch is true in batch mode, which the other fields allow for already.
 	Batch bool
 
@@ -33,6 +41,15 @@ type Settings struct {
 	// Unused lists the keys of ours that other keys leave without effect, such
 	// as the parameters of a strategy that was not chosen.
 	Unused []string
+
+	checkpoint checkpoint.Config // without its interval
+}
+
+// Checkpoint returns the settings of a checkpoint coordinator, with CheckpointInterval in place.
+func (s Settings) Checkpoint() checkpoint.Config {
+	config := cmp.Or(s.checkpoint, checkpoint.DefaultConfig())
+	config.Interval = s.CheckpointInterval
+	return config
 }
 
 // Supervisor returns the default settings of a supervisor, with Restart and Planner in place.
@@ -51,7 +68,10 @@ func (s Settings) WriteYAML(w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	omitted := map[string]bool{keyCheckpoints: s.CheckpointInterval == 0, keyFlushTimeout: !v.timedFlush}
+	omitted := map[string]bool{
+		keyCheckpoints: s.CheckpointInterval == 0, keyCheckpointFolder: s.CheckpointFolder == "", keyFlushTimeout: !v.timedFlush,
+		keyUnaligned: v.checkpoints.Mode == exchange.Counted, keyAlignedTimeout: !v.checkpoints.unaligned, keySpillFolders: len(s.Spill.Folders) == 0,
+	}
 	for _, o := range v.memory.options() {
 		omitted[o.key] = o.key != keyMinMemory && o.key != keyMaxMemory
 	}
@@ -69,7 +89,12 @@ func (s Settings) values() (*values, error) {
 	v := &values{
 		pool: s.Pool, memory: layout{network: portion{min: s.Pool.Memory, max: s.Pool.Memory}},
 		exchange: s.Exchange, timedFlush: s.Exchange.FlushTimeout != exchange.NeverFlush,
-		checkpoints: s.CheckpointInterval, mode: streaming,
+		checkpoints: checkpointingOf(s.Checkpoint(), s.CheckpointFolder), mode: streaming, spill: s.Spill,
+	}
+	for _, folder := range s.Spill.Folders {
+		if len(parseFolders(folder)) != 1 {
+			return nil, fmt.Errorf("%s cannot describe the folder %q", keySpillFolders, folder)
+		}
 	}
 	if s.Batch {
 		v.mode = batch

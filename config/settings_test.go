@@ -1,6 +1,7 @@
 package config_test
 
 import (
+	"errors"
 	"io"
 	"math"
 	"math/rand/v2"
@@ -30,7 +31,7 @@ func printed(t *testing.T, settings config.Settings) string {
 // requireUsable requires that the other packages take the settings, and that they print and load back.
 func requireUsable(t *testing.T, settings config.Settings) {
 	t.Helper()
-	require.NoError(t, settings.Restart.Validate())
+	require.NoError(t, errors.Join(settings.Restart.Validate(), settings.Checkpoint().Validate(), settings.Spill.Validate()))
 	_, err := debloat.New(settings.Exchange.Debloat, debloat.Input{SegmentSize: settings.Pool.SegmentSize, Channels: 1})
 	require.NoError(t, err)
 	budget, err := pool.NewGlobal(settings.Pool)
@@ -61,6 +62,8 @@ func TestSettingsWorkAndLoadBack(t *testing.T) {
 		{"N.buffers-request-timeout", "0", "1 ns", "1500 us"}, {"N.buffers-per-channel", "0", "200"},
 		{"N.read-buffer.required-per-gate.max", "1", "2147483647"}, {"N.max-overdraft-buffers-per-gate", "0"},
 		{"M.process.size", "1728m"}, {"N.buffer-debloat.enabled", "true"}, {"N.buffer-debloat.threshold-percentages", "-5"},
+		{"C.mode", "at_least_once"}, {"C.unaligned", "true"}, {"C.aligned-checkpoint-timeout", "3 s"}, {"C.num-retained", "0", "500"},
+		{"C.dir", "file:///My Data", "s3://bucket/a: b", "true"}, {"io.tmp.dirs", "/a, /b", "hdfs://host:9000/tmp", ""},
 	}
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 100 {
@@ -88,6 +91,12 @@ func TestWriteYAML(t *testing.T) {
 R.fixed-delay.attempts: 2147483647
 R.fixed-delay.delay: 1 min
 jobmanager.execution.failover-strategy: region
+C.num-retained: 3
+C.min-pause: 0
+C.timeout: 10 min
+C.tolerable-failed-checkpoints: 3
+C.mode: EXACTLY_ONCE
+C.unaligned.enabled: false
 execution.runtime-mode: STREAMING
 execution.buffer-timeout.enabled: true
 execution.buffer-timeout.interval: 100 ms
@@ -102,6 +111,9 @@ func TestWriteYAMLErrors(t *testing.T) {
 	reader.Close()
 	require.ErrorIs(t, settings.WriteYAML(writer), io.ErrClosedPipe)
 
+	settings.Spill.Folders = []string{"/a,b"}
+	require.ErrorContains(t, settings.WriteYAML(io.Discard), `"/a,b"`)
+	settings.Spill.Folders = nil
 	settings.Restart = restart.Merge(restart.None{})
 	require.ErrorContains(t, settings.WriteYAML(io.Discard), "restart strategy")
 	settings.Planner = nil

@@ -31,12 +31,15 @@ var (
 )
 
 // A spelling is a key of ours, current or deprecated.
-type spelling struct{ key, letters string }
+type spelling struct {
+	key, letters string
+	deprecated   bool
+}
 
 var spellings = sync.OnceValue(func() (all []spelling) {
 	for _, o := range new(values).options() {
 		for _, name := range o.names() {
-			all = append(all, spelling{name, letters(name)})
+			all = append(all, spelling{name, letters(name), name != o.key})
 		}
 	}
 	return all
@@ -105,7 +108,7 @@ func swallowed(e entry) error {
 		return errors.New("holds a whole file, as in a ConfigMap; load that file instead")
 	}
 	for _, s := range spellings() {
-		if !isAtOrUnder(s.key, e.key) {
+		if s.deprecated || !isAtOrUnder(s.key, e.key) { // state.backend, above one of those, is a key of Flink's
 			continue
 		}
 		child, _, _ := strings.Cut(strings.TrimPrefix(s.key[len(e.key):], "."), ".")

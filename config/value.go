@@ -32,12 +32,14 @@ func bind[T any](field *T, parse func(string) (T, error), format func(T) string)
 
 // fold drops what never changes a value's meaning: case, spaces around it, and
 // the quotes that flink-conf.yaml leaves on.
-func fold(text string) string {
+func fold(text string) string { return strings.ToLower(unquote(text)) }
+
+func unquote(text string) string {
 	text = strings.TrimSpace(text)
 	if n := len(text); n >= 2 && text[0] == text[n-1] && (text[0] == '"' || text[0] == '\'') {
 		text = strings.TrimSpace(text[1 : n-1])
 	}
-	return strings.ToLower(text)
+	return text
 }
 
 func integer(field *int) value {

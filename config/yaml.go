@@ -27,7 +27,7 @@ type flattener struct {
 }
 
 func readYAML(name, text string) Source {
-	f := flattener{Source: Source{name: name}, room: flatSizeFloor + flatSizeFactor*len(text)}
+	f := flattener{name: name, room: flatSizeFloor + flatSizeFactor*len(text)}
 	if !utf8.ValidString(text) {
 		f.stop(1+slices.IndexFunc(strings.Split(text, "\n"), func(line string) bool { return !utf8.ValidString(line) }), errNotUTF8)
 		return f.Source

@@ -571,7 +571,10 @@ func TestConfigSamples(t *testing.T) {
 }
 
 // isUnrecorded reports a key of ours on which the samples' answers are silent.
-func isUnrecorded(key string) bool { return isLayoutKey(key) }
+func isUnrecorded(key string) bool {
+	return isLayoutKey(key) || slices.Contains([]string{"io.tmp.dirs", "taskmanager.tmp.dirs", "state.backend.fs.checkpointdir"}, key) ||
+		strings.HasPrefix(key, "state.checkpoints.") || strings.HasPrefix(key, "execution.checkpointing.") && key != "execution.checkpointing.interval"
+}
 
 func checkSample(t *testing.T, path string) string {
 	text, err := os.ReadFile(path)

@@ -71,7 +71,7 @@ func checkGate(t *testing.T, v poolVector) string {
 	got, err := v.sizing().Gate(v.Channels)
 	require.Equal(t, v.Want.Error != "", err != nil, "error: %v", err)
 	require.Equal(t, pool.GateShare{
-		Share:     pool.Share{Required: v.Want.Required, Max: v.Want.Total},
+		Required: v.Want.Required, Max: v.Want.Total,
 		Exclusive: v.Want.ExclusivePerChannel,
 		Floating:  pool.Share{Required: v.Want.RequiredFloating, Max: v.Want.TotalFloating},
 	}, got)
@@ -102,7 +102,7 @@ func checkRedistribution(t *testing.T, v poolVector) string {
 	var pools, reserved []*pool.Local
 	for i, step := range steps {
 		create := func(list *[]*pool.Local, required, most int) {
-			local, err := budget.NewLocal(pool.LocalConfig{Share: pool.Share{Required: required, Max: most}})
+			local, err := budget.NewLocal(pool.LocalConfig{Required: required, Max: most})
 			if step.Error != "" {
 				require.Equal(t, &pool.ShortageError{Needed: required, Free: step.Left, Total: v.Total, SegmentSize: 64}, err, "step %d", i)
 				return
@@ -218,7 +218,7 @@ func (r *poolReplay) play(op string, arg int) poolStep {
 		r.main.recycle(arg, 1)
 	case "open":
 		r.rival = r.open(pool.LocalConfig{
-			Share: pool.Share{Required: arg, Max: arg}, Overdraft: 2, Subpartitions: 1, MaxPerSubpartition: pool.Unlimited,
+			Required: arg, Max: arg, Overdraft: 2, Subpartitions: 1, MaxPerSubpartition: pool.Unlimited,
 		})
 	case "take":
 		got.granted = r.request(r.rival, 0, arg)
@@ -247,7 +247,7 @@ func checkPoolSequence(t *testing.T, v poolVector) string {
 	require.NoError(t, json.Unmarshal(v.Steps, &steps))
 	r := &poolReplay{t: t, budget: v.budget(t)}
 	r.main = r.open(pool.LocalConfig{
-		Share: pool.Share{Required: v.Required, Max: v.Max}, Overdraft: v.Overdraft,
+		Required: v.Required, Max: v.Max, Overdraft: v.Overdraft,
 		Subpartitions: v.Subpartitions, MaxPerSubpartition: v.MaxPerChannel,
 	})
 
