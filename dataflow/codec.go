@@ -24,7 +24,13 @@ func codecOf(state any) codec {
 type gobCodec struct{ state any }
 
 func (c gobCodec) Save(w io.Writer) error { return gob.NewEncoder(w).Encode(c.state) }
-func (c gobCodec) Load(r io.Reader) error { return gob.NewDecoder(r).Decode(c.state) }
+
+func (c gobCodec) Load(r io.Reader) error {
+	if err := gob.NewDecoder(r).Decode(c.state); err != nil {
+		return mismatch("the state cannot be read into a %v: %v", reflect.TypeOf(c.state).Elem(), err)
+	}
+	return nil
+}
 
 func newState[S any]() *S {
 	state := new(S)

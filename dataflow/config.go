@@ -7,6 +7,7 @@ import (
 	"github.com/headrace/headrace/exchange"
 	"github.com/headrace/headrace/exchange/spill"
 	"github.com/headrace/headrace/failover/supervisor"
+	"github.com/headrace/headrace/internal/apportion"
 	"github.com/headrace/headrace/pool"
 )
 
@@ -39,5 +40,9 @@ func DefaultConfig() Config {
 
 // Validate reports every setting that is out of range.
 func (c Config) Validate() error {
-	return errors.Join(c.Pool.Validate(), c.Exchange.Validate(), c.Checkpoint.Validate(), c.Supervisor.Validate(), c.Spill.Validate())
+	err := errors.Join(c.Pool.Validate(), c.Exchange.Validate(), c.Checkpoint.Validate(), c.Supervisor.Validate(), c.Spill.Validate())
+	if err == nil && c.Exchange.Debloat.Enabled { // its sizes must fit a segment
+		_, err = apportion.New(c.Exchange.Debloat, c.Pool.SegmentSize, 1)
+	}
+	return err
 }

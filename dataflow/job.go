@@ -12,6 +12,7 @@ import (
 	"github.com/headrace/headrace/checkpoint"
 	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/internal/flow"
+	"github.com/headrace/headrace/internal/signal"
 )
 
 // ErrStopped is what [Job.Run] returns after a clean [Job.Stop].
@@ -83,32 +84,43 @@ func (j *Job) Run(ctx context.Context, store checkpoint.Store) (err error) {
 // It returns nil if that was done or the job had finished, and otherwise what Run returns. If
 // ctx ends first the job ends all the same, and resumes from an earlier checkpoint.
 func (j *Job) Stop(ctx context.Context) error {
-	select {
-	case <-j.started:
-	case <-j.ended:
-	case <-ctx.Done():
-	}
-	select {
-	case <-j.started:
+	if j.awaitStart(ctx) {
 		j.driver.stop(ctx)
 		<-j.ended
-	case <-j.ended:
-	default:
-		return fmt.Errorf("dataflow: the job had not started: %w", context.Cause(ctx))
 	}
-	if errors.Is(j.result, ErrStopped) {
+	switch {
+	case !signal.Poll(j.ended):
+		return fmt.Errorf("dataflow: the job had not started: %w", context.Cause(ctx))
+	case errors.Is(j.result, ErrStopped):
 		return nil
 	}
 	return j.result
 }
 
+// Checkpoint takes an aligned checkpoint without waiting for the interval, and returns when
+// it is durable. It waits for the tasks, so none of them can call it on its own goroutine.
+func (j *Job) Checkpoint(ctx context.Context) error {
+	if !j.awaitStart(ctx) {
+		return errors.Join(errors.New("dataflow: the job is not running"), context.Cause(ctx))
+	}
+	return j.driver.coordinator.Take(ctx)
+}
+
+// awaitStart reports whether the job has a driver.
+func (j *Job) awaitStart(ctx context.Context) bool {
+	select {
+	case <-j.started:
+	case <-j.ended:
+	case <-ctx.Done():
+	}
+	return signal.Poll(j.started)
+}
+
 // Stats returns a snapshot, at a cost that follows the number of channels.
 func (j *Job) Stats() Stats {
 	var s Stats
-	select {
-	case <-j.started:
+	if signal.Poll(j.started) {
 		s = j.driver.stats()
-	default:
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"go.uber.org/atomic"
 
@@ -22,6 +23,7 @@ type mailbox struct {
 	orders []checkpoint.Order
 	tick   bool
 	gate   *exchange.Gate
+	unread *time.Timer // runs out if the orders are not taken
 }
 
 func (m *mailbox) post(order checkpoint.Order) {
@@ -43,11 +45,24 @@ func (m *mailbox) ring(change func()) {
 	}
 }
 
+// complainAfter calls complain if the orders that are there now stay for so long.
+func (m *mailbox) complainAfter(patience time.Duration, complain func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.unread == nil && len(m.orders) > 0 {
+		m.unread = time.AfterFunc(patience, complain)
+	}
+}
+
 func (m *mailbox) take() (orders []checkpoint.Order, tick bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	orders, tick, m.orders, m.tick = m.orders, m.tick, nil, false
 	m.due.Store(false)
+	if m.unread != nil {
+		m.unread.Stop()
+		m.unread = nil
+	}
 	return orders, tick
 }
 

@@ -3,7 +3,9 @@ package dataflow
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"sync"
+	"time"
 
 	"go.uber.org/atomic"
 
@@ -61,6 +63,7 @@ func (w *work) Run(ctx context.Context, _ int, id failover.Task) error {
 func (w *work) tearDown() error {
 	w.helpers.Wait()
 	for _, t := range w.tasks {
+		t.mail.take()
 		for _, end := range t.readers {
 			end.Close()
 		}
@@ -76,9 +79,18 @@ func (w *work) tearDown() error {
 }
 
 func (w *work) Deliver(order checkpoint.Order) {
-	if id, err := w.graph.Task(order.Operator, order.Index); err == nil && order.Attempt == w.Attempt {
-		w.post.deliver(id, order)
+	id, err := w.graph.Task(order.Operator, order.Index)
+	if err != nil || order.Attempt != w.Attempt {
+		return
+	}
+	if w.post.deliver(id, order); order.Kind == checkpoint.Trigger && w.isSource(id) {
+		w.post.box(id).complainAfter(sourcePatience, func() {
+			slog.Warn("a source holds up checkpoints; it must call Task.Ready between records, and wait with Task.Await",
+				"task", w.graph.Name(id), "for", sourcePatience)
+		})
 	}
 }
+
+const sourcePatience = 10 * time.Second
 
 func (w *work) Settle(ctx context.Context) error { return w.post.settle(ctx) }
