@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/headrace/headrace/checkpoint"
+	"github.com/headrace/headrace/dataflow"
 	"github.com/headrace/headrace/exchange"
 	"github.com/headrace/headrace/exchange/spill"
 	"github.com/headrace/headrace/failover"
@@ -43,6 +44,15 @@ type Settings struct {
 	Unused []string
 
 	checkpoint checkpoint.Config // without its interval
+}
+
+// Dataflow returns all the settings as the config of a job. In batch mode its edges are blocking.
+// As in Flink, a job without a checkpoint interval takes none while it runs, and by default does not restart.
+func (s Settings) Dataflow() dataflow.Config {
+	config := dataflow.DefaultConfig()
+	config.Pool, config.Exchange, config.Spill, config.Batch = s.Pool, s.Exchange, s.Spill, s.Batch
+	config.Checkpoint, config.Supervisor = s.Checkpoint(), s.Supervisor()
+	return config
 }
 
 // Checkpoint returns the settings of a checkpoint coordinator, with CheckpointInterval in place.

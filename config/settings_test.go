@@ -1,7 +1,6 @@
 package config_test
 
 import (
-	"errors"
 	"io"
 	"math"
 	"math/rand/v2"
@@ -31,7 +30,7 @@ func printed(t *testing.T, settings config.Settings) string {
 // requireUsable requires that the other packages take the settings, and that they print and load back.
 func requireUsable(t *testing.T, settings config.Settings) {
 	t.Helper()
-	require.NoError(t, errors.Join(settings.Restart.Validate(), settings.Checkpoint().Validate(), settings.Spill.Validate()))
+	require.NoError(t, settings.Dataflow().Validate())
 	_, err := debloat.New(settings.Exchange.Debloat, debloat.Input{SegmentSize: settings.Pool.SegmentSize, Channels: 1})
 	require.NoError(t, err)
 	budget, err := pool.NewGlobal(settings.Pool)
