@@ -1,11 +1,11 @@
 // Regions shows how little of a job a failure needs to restart.
 //
-// Four pipelined lanes feed a blocking stage:
+// Four pipelined lanes feed a blocking edge, whose records go through files:
 //
-//	read[i] ──exchange──► square[i] ──stored result──► sum[0]
+//	read[i] ──pipelined──► square[i] ──blocking──► sum[0]
 //
-// One lane fails halfway, and later another lane's result is lost. The job runs
-// once under each planner, and prints what restarted, why, and the work redone.
+// One lane fails halfway, and later one lane's file is deleted. The job runs once
+// under each planner, and prints what restarted, why, and the work redone.
 package main
 
 import (
@@ -16,14 +16,15 @@ import (
 	"io"
 	"log"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/headrace/headrace/dataflow"
 	"github.com/headrace/headrace/exchange"
 	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/failover/supervisor"
-	"github.com/headrace/headrace/pool"
 	"github.com/headrace/headrace/restart"
 )
 
@@ -31,7 +32,6 @@ const (
 	lanes       = 4
 	perLane     = 25_000 // records
 	failingLane = 2
-	lostLane    = 0
 )
 
 func main() {
@@ -55,57 +55,60 @@ func compare(ctx context.Context, out io.Writer) error {
 	return err
 }
 
-// A job holds what outlives an attempt.
-type job struct {
-	budget          *pool.Global
-	numbers, totals failover.Edge
-	stored          sync.Map     // each lane's result, where a real job would keep files
-	squared         atomic.Int64 // records, over all attempts
-	loseOnce        sync.Once
-	result          uint64
+// A show has the faults and the figures, which outlive an attempt.
+type show struct {
+	squared  atomic.Int64 // records, over all attempts
+	loseFile func() error // only the first time
+	result   uint64
 }
 
 // run runs the job, and returns how many records it had to process again.
-func run(ctx context.Context, planner failover.Planner, out io.Writer) (redone int64, err error) {
-	var j job
-	if j.budget, err = pool.NewGlobal(pool.DefaultConfig()); err != nil {
+func run(ctx context.Context, planner failover.Planner, out io.Writer) (redone int64, _ error) {
+	folder, err := os.MkdirTemp("", "regions")
+	if err != nil {
 		return 0, err
 	}
-	defer func() { err = errors.Join(err, j.budget.Close()) }()
+	defer os.RemoveAll(folder)
+	s := show{loseFile: sync.OnceValue(func() error { return deleteOneFile(folder) })}
 
 	var b failover.Builder
 	b.Operator("read", lanes)
 	b.Operator("square", lanes)
 	b.Operator("sum", 1)
-	j.numbers = b.Connect("read", "square", failover.Pointwise, failover.Pipelined)
-	j.totals = b.Connect("square", "sum", failover.AllToAll, failover.Blocking)
+	b.Connect("read", "square", failover.Pointwise, failover.Pipelined)
+	b.Connect("square", "sum", failover.AllToAll, failover.Blocking)
 	graph, err := b.Build()
 	if err != nil {
 		return 0, err
 	}
 
-	config := supervisor.DefaultConfig()
-	config.Planner = planner
-	config.Strategy = restart.FixedDelay{Attempts: 3, Delay: 10 * time.Millisecond}
-	config.OnEvent = func(event supervisor.Event) {
+	config := dataflow.DefaultConfig()
+	config.Spill.Folders = []string{folder}
+	config.Supervisor.Planner = planner
+	config.Supervisor.Strategy = restart.FixedDelay{Attempts: 3, Delay: 10 * time.Millisecond}
+	config.Supervisor.OnEvent = func(event supervisor.Event) {
 		if planned, ok := event.(supervisor.RestartPlanned); ok {
 			explain(out, graph, planned)
 		}
 	}
-	supervised, err := supervisor.New(graph, j.setUp, config)
+	job, err := dataflow.New(graph, dataflow.Operators{
+		"read":   dataflow.Stateless(read),
+		"square": dataflow.Stateless(s.square),
+		"sum":    dataflow.Stateful(s.sum, nil),
+	}, config)
 	if err != nil {
 		return 0, err
 	}
-	if err := supervised.Run(ctx); err != nil {
+	if err := job.Run(ctx, nil); err != nil {
 		return 0, err
 	}
 
 	const n = lanes * perLane
-	if want := uint64(n * (n + 1) * (2*n + 1) / 6); j.result != want {
-		return 0, fmt.Errorf("the sum of squares is %d, want %d", j.result, want)
+	if want := uint64(n * (n + 1) * (2*n + 1) / 6); s.result != want {
+		return 0, fmt.Errorf("the sum of squares is %d, want %d", s.result, want)
 	}
-	fmt.Fprintf(out, "  the sum of squares is exact: %d\n", j.result)
-	return j.squared.Load() - n, nil
+	fmt.Fprintf(out, "  the sum of squares is exact: %d\n", s.result)
+	return s.squared.Load() - n, nil
 }
 
 func explain(out io.Writer, graph *failover.Graph, planned supervisor.RestartPlanned) {
@@ -119,62 +122,59 @@ func explain(out io.Writer, graph *failover.Graph, planned supervisor.RestartPla
 	}
 }
 
-// setUp runs for each attempt of each region, so a lane that restarts gets new
-// channels while the others keep theirs.
-func (j *job) setUp(_ context.Context, region *supervisor.RegionAttempt) (supervisor.Tasks, error) {
-	writers, gates, err := supervisor.Wire(region, j.numbers, exchange.Connector(j.budget, exchange.DefaultConfig()))
-	return supervisor.Tasks{
-		"read":   func(ctx context.Context, a supervisor.Attempt) error { return read(ctx, a, writers[a.Index]) },
-		"square": func(ctx context.Context, a supervisor.Attempt) error { return j.square(ctx, a, gates[a.Index]) },
-		"sum":    j.sum,
-	}, err
-}
-
-func read(ctx context.Context, a supervisor.Attempt, w *exchange.Writer) error {
-	numbers := exchange.NewEncoder(w, binary.BigEndian.AppendUint64)
+// read needs no state: a region with a blocking edge starts again from its beginning.
+func read(ctx context.Context, t *dataflow.Task) error {
+	numbers := exchange.NewEncoder(t.Output("square"), binary.BigEndian.AppendUint64)
 	for i := range perLane {
-		if err := numbers.Write(ctx, 0, uint64(a.Index*perLane+i+1)); err != nil {
+		if err := numbers.Write(ctx, 0, uint64(t.Index*perLane+i+1)); err != nil {
 			return err
 		}
 		if i%1000 == 0 {
 			time.Sleep(time.Millisecond) // as for a disk, so that the lanes advance together
 		}
 	}
-	return w.Finish()
+	return nil
 }
 
-func (j *job) square(ctx context.Context, a supervisor.Attempt, gate *exchange.Gate) error {
-	var total uint64
+func (s *show) square(ctx context.Context, t *dataflow.Task) error {
+	squares := exchange.NewEncoder(t.Output("sum"), binary.BigEndian.AppendUint64)
 	var records int64
-	defer func() { j.squared.Add(records) }()
-	for record, err := range gate.Records(ctx) {
+	defer func() { s.squared.Add(records) }()
+	for record, err := range t.Records(ctx) {
 		if err != nil {
 			return err
 		}
-		if a.Index == failingLane && a.Number == 1 && records == perLane/2 {
+		if t.Index == failingLane && t.Attempt == 1 && records == perLane/2 {
 			return errors.New("simulated crash")
 		}
 		n := binary.BigEndian.Uint64(record)
-		total += n * n
+		if err := squares.Write(ctx, 0, n*n); err != nil {
+			return err
+		}
 		records++
 	}
-	j.stored.Store(a.Index, total)
 	return nil
 }
 
 // sum starts only once every lane has finished, because its input is blocking.
-func (j *job) sum(context.Context, supervisor.Attempt) error {
-	j.loseOnce.Do(func() { j.stored.Delete(lostLane) })
-	j.result = 0
-	for lane := range lanes {
-		total, ok := j.stored.Load(lane)
-		if !ok {
-			return &supervisor.LostError{
-				Partition: failover.Partition{Edge: j.totals, Producer: lane},
-				Err:       errors.New("simulated disk failure"),
-			}
-		}
-		j.result += total.(uint64)
+func (s *show) sum(ctx context.Context, t *dataflow.Task, total *uint64) error {
+	if err := s.loseFile(); err != nil {
+		return err
 	}
+	for record, err := range t.Records(ctx) {
+		if err != nil {
+			return err // which names the lane whose file is gone
+		}
+		*total += binary.BigEndian.Uint64(record)
+	}
+	s.result = *total
 	return nil
+}
+
+func deleteOneFile(folder string) error {
+	files, _ := filepath.Glob(filepath.Join(folder, "*", "*"))
+	if len(files) == 0 {
+		return fmt.Errorf("%s has no file to delete", folder)
+	}
+	return os.Remove(files[0])
 }

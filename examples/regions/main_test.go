@@ -17,7 +17,7 @@ func TestExplainsEachRestart(t *testing.T) {
 		require.NoError(t, compare(t.Context(), &out))
 		regional, full, _ := strings.Cut(out.String(), "With the full planner")
 		require.Regexp(t, `restarting 2 of 9 tasks:\s+\[read\[2\] square\[2\]\] +square\[2\] failed`, regional)
-		require.Regexp(t, `restarting 3 of 9 tasks:.*\n.*sum\[0\] failed\n.*square\[0\] is needed by sum\[0\]`, regional)
+		require.Regexp(t, `restarting 3 of 9 tasks:.*\n.*sum\[0\] failed\n.*square\[\d\] is needed by sum\[0\]`, regional)
 		require.Equal(t, 2, strings.Count(full, "restarting 9 of 9 tasks"))
 		require.Contains(t, full, "region redid 37500 ", "half of the failed lane, and the lost one")
 	})
