@@ -4,42 +4,47 @@
 //
 // The sinks slow down after about 3 s, and the debloater shrinks the data in
 // flight to match. Later a sink fails. The job resumes from its last checkpoint,
-// and ends by checking that every record was counted exactly once.
-//
-// Headrace carries the barriers and captures the data that they overtake. The
-// rest is the application's: tasks.go has what a task does at a barrier,
-// coordinator.go starts and completes checkpoints, and store.go keeps them.
+// and ends by checking that every record was counted exactly once. A table shows
+// what each kind of barrier costs in time and in size.
 //
 // Usage:
 //
-//	checkpoint [-mode alternate|aligned|unaligned|timeout] [-debloat=false]
+//	checkpoint [-mode aligned|unaligned|timeout] [-debloat=false]
 package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"log"
 	"os"
 	"os/signal"
-	"path/filepath"
-	"sync"
 	"time"
 
+	"github.com/headrace/headrace/checkpoint"
+	"github.com/headrace/headrace/dataflow"
 	"github.com/headrace/headrace/exchange"
 	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/failover/supervisor"
-	"github.com/headrace/headrace/pool"
 	"github.com/headrace/headrace/restart"
 )
 
 const parallelism = 2
 
+// modes choose how barriers travel. The tasks' code is the same for all.
+var modes = map[string]func(*checkpoint.Config){
+	// An aligned barrier waits behind the queued data, so only state is stored.
+	"aligned": func(c *checkpoint.Config) { c.Mode = exchange.Aligned },
+	// An unaligned one overtakes that data, which is stored too.
+	"unaligned": func(c *checkpoint.Config) { c.Mode = exchange.Unaligned },
+	// With a time-out, the data is stored only when waiting takes too long.
+	"timeout": func(c *checkpoint.Config) { c.OvertakeAfter = 300 * time.Millisecond },
+}
+
 func main() {
 	log.SetFlags(0)
-	mode := flag.String("mode", "alternate", "barriers: aligned, unaligned, alternate (each in turn) or timeout (aligned, then unaligned)")
+	mode := flag.String("mode", "aligned", "barriers: aligned, unaligned or timeout (aligned, then unaligned)")
 	debloat := flag.Bool("debloat", true, "limit the data in flight to 250 ms on each edge")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
@@ -50,45 +55,35 @@ func main() {
 	}
 }
 
-// A job holds what outlives an attempt.
-type job struct {
-	budget          *pool.Global
-	config          exchange.Config
-	toRelay, toSink failover.Edge
-	supervised      *supervisor.Job
-	newBarrier      func(id uint64) exchange.Barrier
-	store           store
-	table           *table
-	counts          [parallelism][]byte // each sink's final state
-}
-
-func run(ctx context.Context, mode string, debloat bool, out io.Writer) (err error) {
-	j := job{config: exchange.DefaultConfig(), newBarrier: modes[mode], table: &table{out: out}}
-	if j.newBarrier == nil {
-		return fmt.Errorf("-mode is %q, want alternate, aligned, unaligned or timeout", mode)
+func run(ctx context.Context, mode string, debloat bool, out io.Writer) error {
+	config := dataflow.DefaultConfig()
+	config.Pool.SegmentSize = 8 << 10
+	config.Exchange.Debloat.Enabled, config.Exchange.Debloat.Target = debloat, 250*time.Millisecond
+	config.Checkpoint.Interval, config.Checkpoint.Pause = 400*time.Millisecond, 400*time.Millisecond
+	config.Supervisor.Strategy = restart.FixedDelay{Attempts: 3, Delay: 200 * time.Millisecond}
+	if modes[mode] == nil {
+		return fmt.Errorf("-mode is %q, want aligned, unaligned or timeout", mode)
 	}
-	j.config.Debloat.Enabled = debloat
-	j.config.Debloat.Target = 250 * time.Millisecond
+	modes[mode](&config.Checkpoint)
 
 	dir, err := os.MkdirTemp("", "checkpoint")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	j.store = store{filepath.Join(dir, "latest")}
-
-	memory := pool.DefaultConfig()
-	memory.SegmentSize = 8 << 10
-	if j.budget, err = pool.NewGlobal(memory); err != nil {
+	folder, err := checkpoint.OpenFolder(dir)
+	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, j.budget.Close()) }()
+	defer folder.Close()
 
-	if j.supervised, err = j.supervise(); err != nil {
+	s := &show{table: table{out: out}}
+	job, err := s.newJob(config)
+	if err != nil {
 		return err
 	}
-	stopTable := j.table.start()
-	err = j.supervised.Run(ctx)
+	stopTable := s.start(job)
+	err = job.Run(ctx, folder)
 	stopTable()
 	if err != nil {
 		return err
@@ -96,8 +91,8 @@ func run(ctx context.Context, mode string, debloat bool, out io.Writer) (err err
 
 	for n := range records {
 		times := 0
-		for _, counts := range j.counts {
-			times += int(counts[n])
+		for i := range s.results {
+			times += int(s.results[i][n])
 		}
 		if times != 1 {
 			return fmt.Errorf("record %d was counted %d times", n, times)
@@ -107,67 +102,31 @@ func run(ctx context.Context, mode string, debloat bool, out io.Writer) (err err
 	return err
 }
 
-func (j *job) supervise() (*supervisor.Job, error) {
+// A show has what outlives an attempt.
+type show struct {
+	table
+	results [parallelism]counts // each sink's final state
+}
+
+func (s *show) newJob(config dataflow.Config) (*dataflow.Job, error) {
 	var b failover.Builder
 	b.Operator("source", parallelism)
 	b.Operator("relay", parallelism)
 	b.Operator("sink", parallelism)
-	j.toRelay = b.Connect("source", "relay", failover.AllToAll, failover.Pipelined)
-	j.toSink = b.Connect("relay", "sink", failover.AllToAll, failover.Pipelined)
+	b.Connect("source", "relay", failover.AllToAll, failover.Pipelined)
+	b.Connect("relay", "sink", failover.AllToAll, failover.Pipelined)
 	graph, err := b.Build()
 	if err != nil {
 		return nil, err
 	}
-	config := supervisor.DefaultConfig()
-	config.Strategy = restart.FixedDelay{Attempts: 3, Delay: 200 * time.Millisecond}
-	config.OnEvent = func(event supervisor.Event) {
+	config.Supervisor.OnEvent = func(event supervisor.Event) {
 		if planned, ok := event.(supervisor.RestartPlanned); ok {
-			j.table.note("%v; restarting in %v", planned.Cause, planned.Delay.Round(time.Millisecond))
+			s.note("%v; restarting in %v", planned.Cause, planned.Delay.Round(time.Millisecond))
 		}
 	}
-	return supervisor.New(graph, j.setUp, config)
-}
-
-// setUp begins an attempt from the last checkpoint. The whole job is one region.
-func (j *job) setUp(ctx context.Context, region *supervisor.RegionAttempt) (supervisor.Tasks, error) {
-	connect := exchange.Connector(j.budget, j.config)
-	sourceOut, relayIn, err := supervisor.Wire(region, j.toRelay, connect)
-	if err != nil {
-		return nil, err
-	}
-	relayOut, sinkIn, err := supervisor.Wire(region, j.toSink, connect)
-	if err != nil {
-		return nil, err
-	}
-	j.table.watch(relayIn, sinkIn)
-
-	last, err := j.store.load()
-	if err != nil {
-		return nil, restart.Permanent(err)
-	}
-	if region.Number > 1 {
-		j.table.note("resuming from checkpoint %d, of %d bytes", last.ID, last.size())
-	}
-	c := newCoordinator(last, parallelism, 3*parallelism)
-	var coordinating sync.WaitGroup
-	coordinating.Go(func() {
-		if err := c.run(ctx, j.newBarrier, j.store, j.table.completed); ctx.Err() == nil {
-			j.supervised.Fail(err)
-		}
-	})
-	// The next attempt must not load while this one still stores.
-	region.Defer(func() error { coordinating.Wait(); return nil })
-
-	return supervisor.Tasks{
-		"source": func(ctx context.Context, a supervisor.Attempt) error {
-			return source(ctx, a, c, sourceOut[a.Index])
-		},
-		"relay": func(ctx context.Context, a supervisor.Attempt) error {
-			return relay(ctx, a, c, relayIn[a.Index], relayOut[a.Index])
-		},
-		"sink": func(ctx context.Context, a supervisor.Attempt) (err error) {
-			j.counts[a.Index], err = sink(ctx, a, c, sinkIn[a.Index], j.table)
-			return err
-		},
-	}, nil
+	return dataflow.New(graph, dataflow.Operators{
+		"source": dataflow.Stateful(source, nil),
+		"relay":  dataflow.Stateless(relay),
+		"sink":   dataflow.Stateful(s.sink, nil),
+	}, config)
 }

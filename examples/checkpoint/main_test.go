@@ -19,7 +19,7 @@ func TestResumesFromACheckpoint(t *testing.T) {
 					var out strings.Builder
 					start := time.Now()
 					require.NoError(t, run(t.Context(), mode, debloat, &out), &out)
-					require.Regexp(t, `(?s)slow down.*simulated crash.*resuming from checkpoint [1-9].*exactly once`, out.String())
+					require.Regexp(t, `(?s)slow down.*simulated crash.*resumes with [1-9].*exactly once`, out.String())
 					if debloat {
 						require.Less(t, time.Since(start), 17*time.Second, &out)
 					}

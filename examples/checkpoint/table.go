@@ -3,38 +3,35 @@ package main
 import (
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/headrace/headrace/exchange"
+	"github.com/headrace/headrace/dataflow"
 )
 
 const (
 	rowPeriod = 500 * time.Millisecond
-	rowFormat = "%6s %10v %12s %12s  %-14s %13s\n"
+	rowFormat = "%6s %10v %12s %12s %11s %8s %10s\n"
 )
 
 // A table prints the job's figures as it runs.
 type table struct {
 	records atomic.Int64 // through the sinks since the last row
+	shown   uint64       // the last checkpoint that had a row
 
-	mu                sync.Mutex
-	out               io.Writer
-	gates             []*exchange.Gate
-	checkpoint, delay string // of the last one completed, if since the last row
+	mu  sync.Mutex
+	out io.Writer
 }
 
-func (t *table) start() (stop func()) {
-	fmt.Fprintf(t.out, rowFormat, "time", "records/s", "in flight", "buffer size", "checkpoint", "barrier delay")
+func (t *table) start(job *dataflow.Job) (stop func()) {
+	t.printf(rowFormat, "time", "records/s", "in flight", "buffer size", "checkpoint", "took", "size")
 	start, ticks, stopped := time.Now(), time.Tick(rowPeriod), make(chan struct{})
 	go func() {
 		for {
 			select {
 			case now := <-ticks:
-				t.printRow(now.Sub(start))
+				t.printRow(now.Sub(start), job.Stats())
 			case <-stopped:
 				return
 			}
@@ -43,42 +40,26 @@ func (t *table) start() (stop func()) {
 	return func() { stopped <- struct{}{} }
 }
 
-func (t *table) printRow(elapsed time.Duration) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (t *table) printRow(elapsed time.Duration, stats dataflow.Stats) {
 	var inFlight int64
 	var bufferSize int
-	for _, gate := range t.gates {
-		stats := gate.Stats()
-		inFlight += stats.QueuedBytes
-		bufferSize = max(bufferSize, stats.BufferSize)
+	for _, task := range stats.Tasks {
+		if task.Input != nil {
+			inFlight, bufferSize = inFlight+task.Input.QueuedBytes, max(bufferSize, task.Input.BufferSize)
+		}
 	}
-	fmt.Fprintf(t.out, rowFormat, fmt.Sprintf("%.1fs", elapsed.Seconds()), t.records.Swap(0)*int64(time.Second/rowPeriod),
-		fmt.Sprint(inFlight, " B"), fmt.Sprint(bufferSize, " B"), t.checkpoint, t.delay)
-	t.checkpoint, t.delay = "", ""
-}
-
-// watch takes the gates of a new attempt.
-func (t *table) watch(relays, sinks map[int]*exchange.Gate) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.gates = slices.AppendSeq(slices.Collect(maps.Values(relays)), maps.Values(sinks))
-}
-
-func (t *table) completed(barrier exchange.Barrier, delay time.Duration) {
-	mode := "aligned"
-	if barrier.Mode == exchange.Unaligned {
-		mode = "unaligned"
-	} else if !barrier.Deadline.IsZero() && time.Now().After(barrier.Deadline) {
-		mode = "timed out"
+	var id, took, size string
+	if c := stats.Checkpoints; c.ID != t.shown {
+		t.shown, id, took, size = c.ID, fmt.Sprint(c.ID), fmt.Sprint(c.Duration.Milliseconds(), " ms"), fmt.Sprint(c.Size, " B")
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.checkpoint, t.delay = fmt.Sprint(barrier.ID, " ", mode), fmt.Sprint(delay.Milliseconds(), " ms")
+	t.printf(rowFormat, fmt.Sprintf("%.1fs", elapsed.Seconds()), t.records.Swap(0)*int64(time.Second/rowPeriod),
+		fmt.Sprint(inFlight, " B"), fmt.Sprint(bufferSize, " B"), id, took, size)
 }
 
-func (t *table) note(format string, args ...any) {
+func (t *table) note(format string, args ...any) { t.printf("-- "+format+"\n", args...) }
+
+func (t *table) printf(format string, args ...any) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	fmt.Fprintf(t.out, "-- "+format+"\n", args...)
+	fmt.Fprintf(t.out, format, args...)
 }
