@@ -3,11 +3,14 @@ package main
 import (
 	"context"
 	"encoding/binary"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/headrace/headrace/checkpoint"
 	"github.com/headrace/headrace/exchange"
+	"github.com/headrace/headrace/failover"
 )
 
 // A job is the running sources and sinks.
@@ -18,28 +21,53 @@ type job struct {
 	stop     context.CancelCauseFunc
 	tasks    sync.WaitGroup
 	triggers [parallelism]chan exchange.Barrier
-	acks     chan ack
+
+	coordinator *checkpoint.Coordinator
+	store       checkpoint.Store
+	log         timings
 
 	records atomic.Int64              // since the last tick
 	maxAge  [parallelism]atomic.Int64 // of a record read since the last tick
 }
 
-// An ack says that a task has saved its part of the checkpoint.
-type ack struct {
-	reported  time.Time     // when the task learnt of the checkpoint
-	alignment time.Duration // how long it had been aligning by then
-	persisted int64
-}
-
-func newJob(e *edge, drop time.Duration, stop context.CancelCauseFunc) *job {
-	return &job{edge: e, start: time.Now(), drop: drop, stop: stop, acks: make(chan ack, 2*parallelism)}
-}
-
-func (j *job) startTasks(ctx context.Context) {
+// begin starts the tasks, and a coordinator that takes a checkpoint in every interval.
+func (j *job) begin(ctx context.Context, mode exchange.Mode) error {
+	var b failover.Builder
+	b.Operator("source", parallelism)
+	b.Operator("sink", parallelism)
+	b.Connect("source", "sink", failover.AllToAll, failover.Pipelined)
+	graph, err := b.Build()
+	if err != nil {
+		return err
+	}
+	config := checkpoint.DefaultConfig()
+	config.Interval, config.Mode = interval, mode
+	if j.coordinator, err = checkpoint.NewCoordinator(ctx, j.store, graph, config, j.deliver); err != nil {
+		return err
+	}
+	if _, err := j.coordinator.Begin(ctx, 0, 1); err != nil {
+		return err
+	}
+	j.start = time.Now()
 	for i := range parallelism {
 		j.triggers[i] = make(chan exchange.Barrier, 1)
 		j.tasks.Go(func() { j.stop(j.source(ctx, i)) })
 		j.tasks.Go(func() { j.stop(j.sink(ctx, i)) })
+	}
+	j.tasks.Go(func() { j.stop(j.coordinator.Run(ctx)) })
+	return nil
+}
+
+// deliver never waits, as one checkpoint runs at a time.
+func (j *job) deliver(order checkpoint.Order) {
+	switch order.Kind {
+	case checkpoint.Trigger:
+		j.log.triggered(order.ID, time.Since(j.start))
+		j.triggers[order.Index] <- order.Barrier(time.Now())
+	case checkpoint.Commit:
+		j.log.completed(order.ID, time.Since(j.start))
+	default:
+		j.stop(fmt.Errorf("checkpoint %d has failed: %w", order.ID, j.coordinator.Stats().LastFailure))
 	}
 }
 
@@ -58,7 +86,7 @@ func (j *job) source(ctx context.Context, index int) error {
 			if err != nil {
 				return err
 			}
-			j.save(ctx, barrier, snapshot, 0)
+			j.save(ctx, "source", index, snapshot, 0)
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -74,7 +102,7 @@ func (j *job) sink(ctx context.Context, index int) error {
 		if barrier.Mode == exchange.Unaligned {
 			aligned = total // nothing was held back
 		}
-		j.save(ctx, barrier, snapshot, total-aligned)
+		j.save(ctx, "sink", index, snapshot, total-aligned)
 		aligned = total
 		return nil
 	}})
@@ -102,51 +130,20 @@ func (j *job) sink(ctx context.Context, index int) error {
 	return ctx.Err()
 }
 
-// save encodes the data that an unaligned barrier overtook, off the task's
-// goroutine. Storing it is the user's business, so it is only counted.
-func (j *job) save(ctx context.Context, barrier exchange.Barrier, snapshot *exchange.Snapshot, alignment time.Duration) {
-	reported := time.Now()
+// save stores the data that an unaligned barrier overtook, off the task's goroutine.
+func (j *job) save(ctx context.Context, operator string, index int, snapshot *exchange.Snapshot, alignment time.Duration) {
+	reached := time.Since(j.start)
 	j.tasks.Go(func() {
-		var persisted byteCounter
-		if barrier.Mode == exchange.Unaligned {
-			if err := snapshot.Save(ctx, &persisted); err != nil {
-				j.stop(err)
-				return
-			}
+		report := checkpoint.Report{Operator: operator, Index: index, Attempt: 1, Barrier: snapshot.Checkpoint()}
+		err := report.SaveInFlight(ctx, j.store, "edge", snapshot)
+		if err == nil {
+			j.log.reported(reached, alignment, snapshot.Size())
+			err = j.coordinator.Tell(report)
 		}
-		j.acks <- ack{reported, alignment, int64(persisted)}
+		if err != nil {
+			j.stop(err)
+		}
 	})
-}
-
-type byteCounter int64
-
-func (c *byteCounter) Write(p []byte) (int, error) {
-	*c += byteCounter(len(p))
-	return len(p), nil
-}
-
-// coordinate takes checkpoints until ctx ends. It also returns the age of the one then under way.
-func (j *job) coordinate(ctx context.Context, mode exchange.Mode) (done []checkpoint, unfinished time.Duration) {
-	for trigger := j.start; sleepUntil(ctx, trigger.Add(interval)); {
-		trigger = time.Now()
-		for _, source := range j.triggers {
-			source <- exchange.Barrier{ID: uint64(len(done) + 1), Mode: mode}
-		}
-		c := checkpoint{Type: "checkpoint", At: trigger.Sub(j.start).Milliseconds()}
-		for range 2 * parallelism {
-			select {
-			case a := <-j.acks:
-				c.StartDelay = max(c.StartDelay, (a.reported.Sub(trigger) - a.alignment).Milliseconds())
-				c.Alignment = max(c.Alignment, a.alignment.Milliseconds())
-				c.Persisted += a.persisted
-			case <-ctx.Done():
-				return done, time.Since(trigger)
-			}
-		}
-		c.Duration = time.Since(trigger).Round(time.Millisecond).Milliseconds()
-		done = append(done, c)
-	}
-	return done, 0
 }
 
 func (j *job) tick(at time.Duration) tick {

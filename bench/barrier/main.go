@@ -2,9 +2,10 @@
 //
 // Four sources deal 256 B records to four sinks. Each sink takes 200 KB/s for
 // 30 s, then 20 KB/s for 50 s. One checkpoint runs at a time, and at most one
-// starts in a second. The scenario and the JSON lines are those of
-// flink/BarrierBench.java: a "tick" each second, then a "checkpoint" for each
-// that completed and a "summary" for each phase. Times are in milliseconds.
+// starts in a second. Each is stored in a temporary folder. The scenario and the
+// JSON lines are those of flink/BarrierBench.java: a "tick" each second, then a
+// "checkpoint" for each that completed and a "summary" for each phase. Times are
+// in milliseconds.
 //
 //	go run ./barrier [-remote] [-mode aligned|classic|debloat|unaligned] [-target 1s]
 package main

@@ -19,7 +19,7 @@ type tick struct {
 	Estimated  []int64 `json:"estimatedMs"`
 }
 
-type checkpoint struct {
+type timing struct {
 	Type       string `json:"type"`
 	At         int64  `json:"at"`
 	Duration   int64  `json:"durationMs"`
@@ -46,7 +46,7 @@ type summary struct {
 	Settled int64 `json:"settledMs"`
 }
 
-func (s scenario) report(lines *json.Encoder, done []checkpoint, unfinished time.Duration) error {
+func (s scenario) report(lines *json.Encoder, done []timing, unfinished time.Duration) error {
 	fast := 0
 	for _, c := range done {
 		if err := lines.Encode(c); err != nil {
@@ -61,13 +61,13 @@ func (s scenario) report(lines *json.Encoder, done []checkpoint, unfinished time
 		lines.Encode(s.summarise("slow", s.drop, done[fast:], unfinished)))
 }
 
-func (s scenario) summarise(phase string, from time.Duration, all []checkpoint, unfinished time.Duration) summary {
+func (s scenario) summarise(phase string, from time.Duration, all []timing, unfinished time.Duration) summary {
 	late := all[len(all)/2:]
 	sum := summary{
 		Type: "summary", Path: "local", Mode: s.mode, Phase: phase, Checkpoints: len(all),
-		SteadyDuration:   median(late, func(c checkpoint) int64 { return c.Duration }),
-		SteadyStartDelay: median(late, func(c checkpoint) int64 { return c.StartDelay }),
-		SteadyPersisted:  median(late, func(c checkpoint) int64 { return c.Persisted }),
+		SteadyDuration:   median(late, func(c timing) int64 { return c.Duration }),
+		SteadyStartDelay: median(late, func(c timing) int64 { return c.StartDelay }),
+		SteadyPersisted:  median(late, func(c timing) int64 { return c.Persisted }),
 		WorstDuration:    -1, UnfinishedAfter: unfinished.Milliseconds(), Settled: -1,
 	}
 	if s.remote {
@@ -84,7 +84,7 @@ func (s scenario) summarise(phase string, from time.Duration, all []checkpoint, 
 	return sum
 }
 
-func median(checkpoints []checkpoint, field func(checkpoint) int64) int64 {
+func median(checkpoints []timing, field func(timing) int64) int64 {
 	if len(checkpoints) == 0 {
 		return -1
 	}

@@ -6,9 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
+	"os"
 	"time"
 
+	"github.com/headrace/headrace/checkpoint"
 	"github.com/headrace/headrace/debloat"
 	"github.com/headrace/headrace/exchange"
 )
@@ -56,27 +57,35 @@ func (s scenario) run(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	dir, err := os.MkdirTemp("", "barrier")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	folder, err := checkpoint.OpenFolder(dir)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
 	ctx, stop := context.WithCancelCause(ctx)
-	j := newJob(e, s.drop, stop)
-	j.startTasks(ctx)
+	defer stop(nil)
+	j := &job{edge: e, drop: s.drop, stop: stop, store: folder}
+	if err := j.begin(ctx, mode); err != nil {
+		return err
+	}
 
 	lines := json.NewEncoder(out)
-	var done []checkpoint
-	var unfinished time.Duration
-	var coordinator sync.WaitGroup
-	coordinator.Go(func() { done, unfinished = j.coordinate(ctx, mode) })
 	for at := interval; at <= s.end && sleepUntil(ctx, j.start.Add(at)); at += interval {
 		if err := lines.Encode(j.tick(at)); err != nil {
 			stop(err)
 		}
 	}
 	stop(errOver)
-	coordinator.Wait()
 	j.tasks.Wait()
 	if err := context.Cause(ctx); !errors.Is(err, errOver) {
 		return err
 	}
-	return s.report(lines, done, unfinished)
+	return s.report(lines, j.log.done, j.log.unfinished(s.end))
 }
 
 // sleepUntil reports whether the time came before ctx ended.

@@ -29,8 +29,8 @@ func TestShortRunInVirtualTime(t *testing.T) {
 }
 
 func TestSettledIsTheFirstOfTheLastGoodCheckpoints(t *testing.T) {
-	all := []checkpoint{{At: 29e3, Duration: 1500}, {At: 31e3, Duration: 8000}, {At: 39e3, Duration: 900}, {At: 40e3, Duration: 950}}
-	settled := func(all []checkpoint, unfinished time.Duration) int64 {
+	all := []timing{{At: 29e3, Duration: 1500}, {At: 31e3, Duration: 8000}, {At: 39e3, Duration: 900}, {At: 40e3, Duration: 950}}
+	settled := func(all []timing, unfinished time.Duration) int64 {
 		return scenario{}.summarise("slow", 30*time.Second, all, unfinished).Settled
 	}
 	require.EqualValues(t, 9000, settled(all, time.Second))
