@@ -197,7 +197,8 @@ func (a *audit) check() {
 		leased := l.segments(p.leased())
 		if s.owned != idle+leased+p.slots.countHeld() || s.backed < 0 || s.lack() < 0 ||
 			s.lack() > 0 && l.stock.surplus() > 0 || p.owes() && idle > 0 {
-			faults = append(faults, fmt.Sprintf("%+v with %d idle, in %+v", s, idle, l.stock))
+			faults = append(faults, fmt.Sprintf("%+v with %d idle, %d leased and %d held; owes:%t swept:%t debtor:%t level:%d",
+				s, idle, leased, p.slots.countHeld(), p.owes(), p.swept.Load(), p.inDebtors.pool != nil, l.level.Load()))
 		}
 		l.unsweep(p)
 		l.line.touch(p)
@@ -205,7 +206,7 @@ func (a *audit) check() {
 	}
 	books := stock{free: l.stock.free, backed: l.stock.backed, promised: l.stock.promised, skipped: l.stock.skipped}
 	l.unlock()
-	require.Empty(a.t, faults)
+	require.Empty(a.t, faults, before)
 	require.Equal(a.t, sums, books)
 	require.False(a.t, running, "the timer never stops")
 

@@ -166,7 +166,8 @@ func (t *slotTable) nextWord(from, to int) int {
 }
 
 // countFree counts free slots, up to most. If it finds fewer, all the others are left
-// watched. If it hid a free slot for a moment, the caller must notify waiters.
+// watched. If it hid a free slot for a moment, a caller without the lock must
+// report that, and any caller must notify waiters.
 func (s *slotSet) countFree(most int) (free int, hid bool) {
 	recent := s.recent.Load()
 	if recent != nil && recent.FreeOrWatch() {

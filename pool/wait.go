@@ -64,7 +64,10 @@ func (p *Local) hasBuffer() bool {
 	}
 	if !allWatched {
 		if free, hid := p.slots.countFree(1); free > 0 {
-			if hid {
+			if hid { // the ledger may have looked just then, so it counts as a release
+				if p.queued.Load() || p.isCalledOn() {
+					p.report(nil)
+				}
 				p.notify()
 			}
 			return true
