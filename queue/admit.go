@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/headrace/headrace/internal/signal"
 	"github.com/headrace/headrace/pool"
 )
 
@@ -167,9 +166,11 @@ func (c *core) vacate(r *room) {
 // publish counts a record that has joined the producers' list, and unlocks.
 func (c *core) publish(size int) {
 	c.in.committed.add(size)
-	wake := c.alert()
+	wake, yield := c.alert(), c.in.ahead
+	c.in.ahead = false
 	c.in.Unlock()
-	if wake {
-		signal.Nudge(c.wake)
+	wake.nudge()
+	if yield {
+		c.pace.yield(&c.in.clock)
 	}
 }

@@ -2,7 +2,6 @@ package queue
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"go.uber.org/atomic"
@@ -24,8 +23,7 @@ type core struct {
 	budget *pool.Global
 	local  *pool.Local
 	store  store
-	wake   chan struct{} // holds one token for a sleeping consumer
-	serve  func()        // attend, bound once
+	serve  func() // attend, bound once
 
 	// wanted is set while somebody waits for what a consumer or the budget may do.
 	wanted atomic.Bool
@@ -45,6 +43,7 @@ type core struct {
 	_   [128]byte
 
 	news atomic.Uint32 // counts the pool's notifications
+	pace pace
 }
 
 // A store keeps the two lists of records. The core calls it under both locks.
@@ -77,16 +76,14 @@ func (l *limits) costOf(t tally) int64 { return t.bytes + t.records*int64(l.over
 
 // intake is the producers' side.
 type intake struct {
-	sync.Mutex
+	mutex
 	// allowance is the cost that may be admitted without a look at the other side.
 	allowance int64
 	committed tally
+	sleepers  sleepers
+	ready     chan struct{} // for Ready, or nil
+	ahead     bool          // the next to commit yields
 	clock     clock
-
-	// While a record can be taken and a consumer sleeps, one is waking.
-	sleepers int
-	waking   bool
-	ready    chan struct{} // for Ready, or nil
 
 	reserved tally
 	partial  int64 // the cost of the reservations that may still grow
@@ -94,7 +91,7 @@ type intake struct {
 
 // outlet is the consumers' side.
 type outlet struct {
-	sync.Mutex
+	mutex
 	handed int64 // records that were ever handed over
 	// A record counts as taken from its delivery on, unless a Nack takes that back.
 	taken, acked tally
@@ -110,7 +107,7 @@ func (c *core) init(budget *pool.Global, config Config, overhead int, store stor
 		return err
 	}
 	c.limits = config.limitsOn(budget.Stats(), overhead)
-	c.budget, c.store, c.wake, c.serve = budget, store, make(chan struct{}, 1), c.attend
+	c.budget, c.store, c.serve = budget, store, c.attend
 	c.in.clock.start(&c.in.Mutex)
 	if !config.Debloat.Enabled {
 		c.in.allowance = Unlimited
@@ -172,6 +169,7 @@ func (c *core) Close() (left int) {
 	stopTimer(c.watch.timer)
 	c.overdraft.lapse()
 	c.in.clock.stop()
+	c.in.sleepers.dropSpares()
 	c.window.stop()
 	c.out.idle.end(c.in.clock.now())
 	c.serveAll()

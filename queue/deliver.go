@@ -37,14 +37,15 @@ func (c *core) awaitProducers(ctx context.Context, want int) error {
 		c.handOver()
 	}
 	// Only one consumer is woken at a time, so it passes on what it leaves.
-	wake := (c.queued().records > int64(want) || c.ending() != nil) && c.alert()
+	var next *sleeper
+	if c.queued().records > int64(want) || c.ending() != nil {
+		next = c.alert()
+	}
 	c.in.Unlock()
 	if err != nil {
 		c.out.Unlock()
 	}
-	if wake {
-		signal.Nudge(c.wake)
-	}
+	next.nudge()
 	return err
 }
 
@@ -100,13 +101,17 @@ func (c *core) sleep(ctx context.Context) error {
 	if ctx == noWait {
 		return ErrWouldBlock
 	}
-	c.in.sleepers++
+	s := c.in.sleepers.add()
 	c.unlock()
-	err := signal.Wait(ctx, c.wake)
+	s.wait(ctx)
 	c.lock()
-	c.in.sleepers--
-	c.in.waking = c.in.waking && err != nil // if it was cancelled, the token is left for another
-	return err
+	if c.in.sleepers.remove(s); c.closed {
+		c.in.sleepers.dropSpares()
+	}
+	if ctx.Err() != nil {
+		return signal.Cause(ctx)
+	}
+	return nil
 }
 
 func (c *core) setIdle(idle bool) {
@@ -124,18 +129,14 @@ func (c *core) ending() error {
 	return nil
 }
 
-// alert tells consumers to look again, under the producers' lock. If it returns
-// true, the caller must put a token into wake.
-func (c *core) alert() bool {
+// alert tells consumers to look again, under the producers' lock. The caller must
+// nudge what it returns.
+func (c *core) alert() *sleeper {
 	if c.in.ready != nil {
 		close(c.in.ready)
 		c.in.ready = nil
 	}
-	if c.in.sleepers == 0 || c.in.waking {
-		return false
-	}
-	c.in.waking = true
-	return true
+	return c.in.sleepers.choose()
 }
 
 // Ready returns a channel that is closed when TryTake is worth trying: there is a
@@ -177,9 +178,7 @@ func (c *core) returned(size int) {
 	c.out.taken.remove(size)
 	c.out.nacked++
 	c.setIdle(false)
-	if c.alert() {
-		signal.Nudge(c.wake)
-	}
+	c.alert().nudge()
 }
 
 // A state is a record's phase, and above that the number of its deliveries.

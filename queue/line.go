@@ -195,8 +195,8 @@ func (c *core) serveAll() {
 		close(a.ready)
 		l.announcements = slices.Delete(l.announcements, 0, 1)
 	}
-	if c.ending() != nil && c.alert() {
-		signal.Nudge(c.wake)
+	if c.ending() != nil {
+		c.alert().nudge()
 	}
 	c.expect(news)
 }

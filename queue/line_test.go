@@ -160,3 +160,34 @@ func TestEachRecordWakesAConsumer(t *testing.T) {
 		}
 	})
 }
+
+// A context that has been seen before is watched in another way than a new one.
+func TestAConsumerEndsWithItsContextAfterAnyNumberOfWaits(t *testing.T) {
+	inBothForms(t, func(t *testing.T, open opener) {
+		q := open(t, smallBudget(t))
+		for waits := range 4 {
+			other := startTake(t.Context(), q)
+			ctx, cancel := context.WithCancel(t.Context())
+			for range waits {
+				take := startTake(ctx, q)
+				mustPut(t, q, 0, 10)
+				require.NoError(t, take.result(t))
+			}
+			take := startTake(ctx, q)
+			cancel()
+			mustPut(t, q, 0, 10) // its wake-up must be passed on
+			require.ErrorIs(t, take.result(t), context.Canceled)
+			require.NoError(t, other.result(t))
+
+			ctx, cancel = context.WithCancel(t.Context())
+			for range waits {
+				take = startTake(ctx, q)
+				mustPut(t, q, 0, 10)
+				require.NoError(t, take.result(t))
+			}
+			take = startTake(ctx, q)
+			cancel()
+			require.ErrorIs(t, take.result(t), context.Canceled)
+		}
+	})
+}

@@ -87,6 +87,7 @@ func (q *Queue) place(have room, size int, from source) (room, error) {
 		have.end = footprint(need - rest - (segments-1)*q.segment)
 		q.reopen(have.last, have.end)
 	}
+	q.in.ahead = q.pace.shouldYield(q.costOf(q.queued())+int64(need), &q.in.clock)
 	q.placed = q.costOf(q.in.committed) + q.costOf(q.in.reserved) + int64(need)
 	return have, nil
 }

@@ -198,3 +198,10 @@ func TestTheLiveHeapKeepsToTheLimit(t *testing.T) {
 		})
 	}
 }
+
+// This is what the buffer is for, and shows that the test above can fail.
+func TestTheMemoryBufferDoesNot(t *testing.T) {
+	ratio := heapWhenFull(t, "memory", 2<<20, sized(100))
+	t.Logf("%.2f times the limit", ratio)
+	assert.Greater(t, ratio, 2.0)
+}
