@@ -144,7 +144,7 @@ func (a *Archive) Save(ctx context.Context, c *Checkpoint) error {
 	if len(h.Checkpoints) > 0 && c.ID <= h.Checkpoints[0].ID {
 		return fmt.Errorf("checkpoint %d cannot follow %d", c.ID, h.Checkpoints[0].ID)
 	}
-	h.Attempts = max(h.Attempts, c.lastAttempt())
+	h.Attempts = max(h.Attempts, c.lastAttempt()+1) // so that the next restart need not wait for the store
 	h.Checkpoints = append([]entry{saved}, h.Checkpoints...)
 	a.mu.Lock()
 	a.needs[c.ID] = append(a.needs[c.ID], filesOf(saved, c)...)

@@ -107,7 +107,7 @@ func TestMistakesInATaskEndTheJobAtOnce(t *testing.T) {
 		require.Zero(t, job.Stats().Recovery.Restarts)
 	}
 	job := newJob(t, "a:1", dataflow.Operators{"a": idle(discard)}, testConfig(t))
-	require.ErrorContains(t, job.Run(t.Context(), nil), "a[0]: it has no input")
+	require.ErrorContains(t, job.Run(t.Context(), nil), "a source has no input")
 	require.ErrorContains(t, job.Run(t.Context(), nil), "called twice")
 }
 

@@ -2,6 +2,7 @@ package dataflow
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -105,16 +106,13 @@ func (t *Task) stopTicker() {
 // have had its whole effect on the state and the outputs. The loop waits for room in the
 // outputs before each record. Call their Flush before its body waits for anything else.
 func (t *Task) Records(ctx context.Context) iter.Seq2[[]byte, error] {
-	return t.input().Records(ctx, t.writers...)
+	if t.gate == nil {
+		panic(errNoInput) // a call would keep the loop from being inlined
+	}
+	return t.gate.Records(ctx, t.writers...)
 }
 
-//go:noinline
-func (t *Task) input() *exchange.Gate {
-	if t.gate == nil {
-		t.misuse("it has no input to read")
-	}
-	return t.gate
-}
+var errNoInput = restart.Permanent(errors.New("dataflow: a source has no input to read"))
 
 // From returns the operator that the record at hand came from.
 func (t *Task) From() string { return t.senders[t.gate.Source()] }
