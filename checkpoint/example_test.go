@@ -55,7 +55,7 @@ func Example() {
 	}
 	// Output:
 	// attempt 1 starts at 0
-	// attempt 2 starts at 100
+	// attempt 3 starts at 100
 }
 
 func must[T any](value T, err error) T {

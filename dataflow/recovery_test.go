@@ -220,9 +220,12 @@ func TestAChangedOperatorIsNoSilentFreshStart(t *testing.T) {
 	store := dataflow.NewMemoryStore()
 	stage := idle(func(_ context.Context, t *dataflow.Task) error { t.Stage("12345678"); return nil })
 	operators := dataflow.Operators{"a": stage.WithCommit(out.commit), "b": dataflow.Stateless(discard)}
-	job := newJob(t, "a:1 b:1 a>b", operators, testConfig(t))
-	start(t, job, store)
-	require.NoError(t, job.Stop(t.Context()))
+	synctest.Test(t, func(t *testing.T) {
+		job := newJob(t, "a:1 b:1 a>b", operators, testConfig(t))
+		start(t, job, store)
+		synctest.Wait()
+		require.NoError(t, job.Stop(t.Context()))
+	})
 
 	for want, changed := range map[string]dataflow.Operators{
 		"between Stateless and Stateful": {"a": operators["a"], "b": keeping[int]()},

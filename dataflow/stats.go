@@ -128,6 +128,7 @@ func addGate(s, earlier exchange.GateStats) exchange.GateStats {
 	s.Bytes += earlier.Bytes
 	s.Idle += earlier.Idle
 	s.Alignment += earlier.Alignment
+	s.Pool.Withheld += earlier.Pool.Withheld
 	return s
 }
 
@@ -137,5 +138,6 @@ func addWriter(s, earlier exchange.WriterStats) exchange.WriterStats {
 	s.Bytes += earlier.Bytes
 	s.SoftBackPressure += earlier.SoftBackPressure
 	s.HardBackPressure += earlier.HardBackPressure
+	s.Pool.Withheld += earlier.Pool.Withheld
 	return s
 }

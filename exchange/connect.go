@@ -62,11 +62,3 @@ func Connect(budget *pool.Global, edge Edge, config Config) (_ []*Writer, _ []*G
 	}
 	return writers, gates, nil
 }
-
-// Connector returns [Connect] in the form that supervisor.Wire calls, once for
-// each group of tasks that are all joined to one another.
-func Connector(budget *pool.Global, config Config) func(producers, consumers int) ([]*Writer, []*Gate, error) {
-	return func(producers, consumers int) ([]*Writer, []*Gate, error) {
-		return Connect(budget, AllToAll(producers, consumers), config)
-	}
-}

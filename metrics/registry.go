@@ -5,6 +5,7 @@ import (
 	"maps"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"unicode/utf8"
 )
 
@@ -27,10 +28,12 @@ func DefaultConfig() Config { return Config{MaxIndexes: 64} }
 // literal. An object takes the place of the last one of its type and name, whose
 // counts carry over.
 type Registry struct {
-	config Config
+	config   Config
+	readings atomic.Int64 // counts the occasions on which objects must be read afresh
 
 	mu     sync.Mutex // never held while an object is read
 	groups map[groupKey]map[int]*tally
+	parts  map[string]map[string]bool // the names that go with a name
 }
 
 // A groupKey names the series that differ only in their index.
@@ -44,7 +47,7 @@ func NewRegistry(config Config) (*Registry, error) {
 	if config.MaxIndexes < 0 {
 		return nil, fmt.Errorf("metrics: Config.MaxIndexes is %d, want at least 0", config.MaxIndexes)
 	}
-	return &Registry{config: config, groups: map[groupKey]map[int]*tally{}}, nil
+	return &Registry{config: config, groups: map[groupKey]map[int]*tally{}, parts: map[string]map[string]bool{}}, nil
 }
 
 // Forget drops every series of a name that will not return, such as a peer that
@@ -53,7 +56,18 @@ func (r *Registry) Forget(name string) {
 	name = labelValue(name)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	maps.DeleteFunc(r.groups, func(key groupKey, _ map[int]*tally) bool { return key.name == name })
+	maps.DeleteFunc(r.groups, func(key groupKey, _ map[int]*tally) bool { return key.name == name || r.parts[name][key.name] })
+	delete(r.parts, name)
+}
+
+func (r *Registry) addPart(name, part string) {
+	name = labelValue(name)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.parts[name] == nil {
+		r.parts[name] = map[string]bool{}
+	}
+	r.parts[name][labelValue(part)] = true
 }
 
 func (r *Registry) tally(f *family, name string, index int) *tally {

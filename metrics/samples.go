@@ -22,6 +22,7 @@ type Sample struct {
 // It is what an exporter for another monitoring system would call.
 func (r *Registry) Samples() iter.Seq[Sample] {
 	return func(yield func(Sample) bool) {
+		r.readings.Add(1)
 		first := 0
 		for _, f := range families {
 			members := r.members(f)

@@ -8,10 +8,11 @@ import (
 	"github.com/headrace/headrace/queue"
 )
 
-// This file is the one table of metrics. A test holds docs/metrics.md to it.
+// This file, with the end of dataflow.go, is the one table of metrics. A test holds docs/metrics.md to it.
 
 var families = []*family{
 	budgets.family, pools.family, queues.family, writers.family, gates.family, connections.family, jobs.family, states.family, regions.family,
+	tasks.family, checkpoints.family, spills.family,
 }
 
 var budgets = newTable("budget", family{labels: []string{"budget"}}, []column[pool.GlobalStats]{

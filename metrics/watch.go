@@ -70,14 +70,16 @@ func (r *Registry) Job(name string, job *supervisor.Job) *Watch {
 	w := &Watch{}
 	watch(w, r, jobs.family, name, 0, job, func(j *supervisor.Job) []float64 { return jobs.rows(j.Stats()) })
 	watch(w, r, regions.family, name, 0, job, func(j *supervisor.Job) []float64 { return regions.rows(j.Stats().Regions...) })
-	watch(w, r, states.family, name, 0, job, func(j *supervisor.Job) []float64 {
-		counts := make([]int, len(states.indexNames))
-		for _, region := range j.Stats().Regions {
-			counts[region.State]++
-		}
-		return states.rows(counts...)
-	})
+	watch(w, r, states.family, name, 0, job, func(j *supervisor.Job) []float64 { return stateRows(j.Stats()) })
 	return w
+}
+
+func stateRows(stats supervisor.Stats) []float64 {
+	counts := make([]int, len(states.indexNames))
+	for _, region := range stats.Regions {
+		counts[region.State]++
+	}
+	return states.rows(counts...)
 }
 
 // A Watch keeps objects alive until their last counts have been taken, which the

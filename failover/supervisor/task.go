@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"context"
+	"io"
 	"sync"
 
 	"github.com/headrace/headrace/failover"
@@ -34,8 +35,9 @@ type RegionAttempt struct {
 	graph *failover.Graph
 	part  part.Part
 
-	mu    sync.Mutex
-	links map[failover.Edge][]failover.Link // made by the first call of Wire
+	mu      sync.Mutex
+	links   map[failover.Edge][]failover.Link // the pipelined ones; made by the first call of Wire
+	writers map[failover.Edge][]io.Closer     // that Wire has made
 }
 
 // Defer adds a step to the attempt's tear-down, which runs when the set-up has

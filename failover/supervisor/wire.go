@@ -1,8 +1,10 @@
 package supervisor
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"iter"
 
 	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/internal/recovery"
@@ -20,6 +22,9 @@ import (
 // Each end is closed once, even if its task has done so: when that task succeeds,
 // so that no neighbour waits for it in vain, or else in the tear-down.
 //
+// With exchange.Connector, a shortage of memory gives the need of the whole region. It
+// ends the job if the region's edges together can never fit the budget.
+//
 // An end may have a method Ended() error, as those of package exchange do, which
 // returns nil while its stream is open and io.EOF once that has ended well. A task
 // that returns nil sooner, and so fails a neighbour, in two attempts running ends the job.
@@ -31,11 +36,12 @@ func Wire[W, R io.Closer](
 		return nil, nil, restart.Permanent(err)
 	}
 	writers, readers = map[int]W{}, map[int]R{}
-	for _, link := range links {
+	for i, link := range links {
 		w, r, err := connect(link.Producers.Len, link.Consumers.Len)
 		if err != nil {
-			return nil, nil, fmt.Errorf("wiring edge %d: %w", edge, err)
+			return nil, nil, fmt.Errorf("wiring edge %d: %w", edge, region.widen(err, links[i:]))
 		}
+		region.noteWired(edge, w)
 		adopt(region.part.AddWriter, writers, link.Producers, w)
 		adopt(region.part.AddReader, readers, link.Consumers, r)
 		if len(w) != link.Producers.Len || len(r) != link.Consumers.Len {
@@ -44,6 +50,49 @@ func Wire[W, R io.Closer](
 		}
 	}
 	return writers, readers, nil
+}
+
+// A shortage is an error of exchange.Connector. It takes the sizes of links as producers and consumers.
+type shortage interface {
+	error
+	ForRegion(writers []io.Closer, edge, otherEdges iter.Seq2[int, int]) error
+}
+
+// widen turns a shortage for the first of an edge's remaining links into that of the whole
+// region. Otherwise a region whose own edges are in its way would be retried for ever.
+func (r *RegionAttempt) widen(err error, remaining []failover.Link) error {
+	short, ok := errors.AsType[shortage](err)
+	if !ok {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var writers []io.Closer
+	var others []failover.Link
+	for edge, links := range r.links {
+		if writers = append(writers, r.writers[edge]...); r.writers[edge] == nil && edge != remaining[0].Edge {
+			others = append(others, links...)
+		}
+	}
+	return short.ForRegion(writers, sizes(remaining), sizes(others))
+}
+
+func sizes(links []failover.Link) iter.Seq2[int, int] {
+	return func(yield func(int, int) bool) {
+		for _, link := range links {
+			if !yield(link.Producers.Len, link.Consumers.Len) {
+				return
+			}
+		}
+	}
+}
+
+func (r *RegionAttempt) noteWired[W io.Closer](edge failover.Edge, writers []W) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, w := range writers {
+		r.writers[edge] = append(r.writers[edge], w)
+	}
 }
 
 func adopt[C io.Closer](add func(failover.Task, io.Closer), byIndex map[int]C, tasks failover.Span, ends []C) {
@@ -64,10 +113,10 @@ func (r *RegionAttempt) pipelinedLinks(edge failover.Edge) ([]failover.Link, err
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.links == nil {
-		r.links = map[failover.Edge][]failover.Link{}
+		r.links, r.writers = map[failover.Edge][]failover.Link{}, map[failover.Edge][]io.Closer{}
 		for t := range r.graph.Tasks(r.Region) {
 			for link := range r.graph.Outputs(t) {
-				if link.Producers.First == t {
+				if link.Producers.First == t && link.Exchange == failover.Pipelined {
 					r.links[link.Edge] = append(r.links[link.Edge], link)
 				}
 			}

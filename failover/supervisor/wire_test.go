@@ -14,6 +14,7 @@ import (
 	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/failover/supervisor"
 	xt "github.com/headrace/headrace/internal/exchangetest"
+	"github.com/headrace/headrace/pool"
 	"github.com/headrace/headrace/restart"
 )
 
@@ -107,5 +108,63 @@ func TestWiredEndIsClosedEarlyOnlyAfterSuccess(t *testing.T) {
 			require.ErrorContains(t, err, want)
 			assert.Equal(t, []time.Duration{c.closedAt}, closedAt)
 		})
+	}
+}
+
+func TestRegionWhoseEdgesCanNeverFitEndsTheJob(t *testing.T) {
+	const each = 40 * 32 << 10 // 1.25 MiB
+	var b failover.Builder
+	b.Operator("a", 8)
+	b.Operator("b", 4)
+	b.Operator("c", 36)
+	edges := []failover.Edge{
+		b.Connect("a", "b", failover.AllToAll, failover.Pipelined), b.Connect("b", "c", failover.Pointwise, failover.Pipelined),
+	}
+	graph, err := b.Build()
+	require.NoError(t, err)
+	newBudget := func(memory int64) *pool.Global {
+		config := pool.DefaultConfig()
+		config.Memory = memory
+		budget, err := pool.NewGlobal(config)
+		require.NoError(t, err)
+		return budget
+	}
+	// run returns the outcome of wiring each edge on its budget, with one restart.
+	run := func(budgets ...*pool.Global) (restarts int, _ error) {
+		config := supervisor.DefaultConfig()
+		config.Strategy, config.OnEvent = restart.FixedDelay{Attempts: 1}, func(supervisor.Event) {}
+		job, err := supervisor.New(graph, func(_ context.Context, region *supervisor.RegionAttempt) (supervisor.Tasks, error) {
+			for i, edge := range edges {
+				if _, _, err := supervisor.Wire(region, edge, exchange.Connector(budgets[i], exchange.DefaultConfig())); err != nil {
+					return nil, err
+				}
+			}
+			return nil, restart.Permanent(io.EOF)
+		}, config)
+		require.NoError(t, err)
+		err = job.Run(t.Context())
+		return job.Stats().Restarts, err
+	}
+	for _, memory := range []int64{1 << 20, each, 2 << 20, 2*each - 1} {
+		budget := newBudget(memory)
+		restarts, err := run(budget, budget)
+		require.ErrorAs(t, err, new(*pool.ShortageError))
+		require.ErrorContains(t, err, "at least 2621440 bytes", memory)
+		require.Zero(t, restarts, memory)
+	}
+	enough := newBudget(2 * each)
+	_, err = run(enough, enough)
+	require.ErrorIs(t, err, io.EOF)
+
+	// A neighbour may yet go away.
+	crowded := newBudget(each)
+	for _, budget := range []*pool.Global{enough, crowded} {
+		_, err = budget.Guarantee(1)
+		require.NoError(t, err)
+	}
+	for _, second := range []*pool.Global{enough, crowded} {
+		restarts, err := run(enough, second)
+		require.ErrorAs(t, err, new(*pool.ShortageError))
+		require.Equal(t, 1, restarts)
 	}
 }

@@ -84,7 +84,7 @@ func TestRestartsWithEitherTemporality(t *testing.T) {
 	registry := metricstest.Registry(t, 1)
 	cumulative, delta := newReader(t, registry), newReader(t, registry, sdk.WithTemporalitySelector(sdk.DeltaTemporalitySelector))
 	records := func(n float64) map[string]float64 {
-		return map[string]float64{"headrace.edge=x,headrace.task=0": n, "headrace.edge=x,headrace.task=other": n}
+		return map[string]float64{"headrace.edge=x,headrace.task=0": n, "headrace.edge=x,headrace.task=other": n, "headrace.edge=x/read>store,headrace.task=0": 0}
 	}
 	for attempt := 1.0; attempt <= 3; attempt++ {
 		metricstest.Everything(t, registry, "x")

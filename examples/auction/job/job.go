@@ -8,13 +8,57 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"fmt"
 	"maps"
+	"math/rand/v2"
 	"time"
 
 	"github.com/headrace/headrace/dataflow"
 	"github.com/headrace/headrace/exchange"
 	"github.com/headrace/headrace/failover"
 )
+
+const (
+	auctionEvery, lifetime, windowLength  = 25, 2500, 10_000 // in event time
+	seed, categories, minPrice, eventSize = 1, 20, 10, 32
+)
+
+// An event is a bid, or the start of an auction, which is named by that Time.
+type event struct{ Time, Auction, Category, Price int64 }
+
+func eventAt(n int64) event {
+	random := int64(rand.NewPCG(seed, uint64(n)).Uint64() >> 1)
+	if n%auctionEvery == 0 {
+		return event{Time: n, Auction: n, Category: 1 + random%categories}
+	}
+	return event{Time: n, Auction: max(0, n/auctionEvery-random%(lifetime/auctionEvery)) * auctionEvery, Price: random >> 32 % 1000}
+}
+
+func decode(b []byte) event {
+	get := func(at int) int64 { return int64(binary.LittleEndian.Uint64(b[at:])) }
+	return event{get(0), get(8), get(16), get(24)}
+}
+
+type windows map[windowKey]total
+type windowKey struct{ Start, Category int64 }
+type total struct{ Bids, Sum, Highest int64 }
+
+func (w windows) add(bid event) {
+	key := windowKey{bid.Time - bid.Time%windowLength, bid.Category}
+	old := w[key]
+	w[key] = total{old.Bids + 1, old.Sum + bid.Price, max(old.Highest, bid.Price)}
+}
+
+// close removes the windows that are complete at a watermark, and returns a line for each.
+func (w windows) close(mark int64) (lines [][]byte) {
+	for key, t := range w {
+		if key.Start+windowLength-1 <= mark {
+			lines = append(lines, fmt.Appendf(nil, "window=%d category=%d bids=%d sum=%d highest=%d\n", key.Start, key.Category, t.Bids, t.Sum, t.Highest))
+			delete(w, key)
+		}
+	}
+	return lines
+}
 
 // Options say where the output goes, and how many Events there are. A Rate of 0 is no limit.
 type Options struct {
@@ -30,10 +74,9 @@ func New(o Options, config dataflow.Config) (*dataflow.Job, error) {
 	for _, name := range []string{"vet", "join", "window", "write"} {
 		b.Operator(name, o.Parallelism)
 	}
-	b.Connect("generate", "vet", failover.AllToAll, failover.Pipelined)
-	b.Connect("generate", "join", failover.AllToAll, failover.Pipelined)
-	b.Connect("vet", "join", failover.AllToAll, failover.Pipelined)
-	b.Connect("join", "window", failover.AllToAll, failover.Pipelined)
+	for _, edge := range [][2]string{{"generate", "vet"}, {"generate", "join"}, {"vet", "join"}, {"join", "window"}} {
+		b.Connect(edge[0], edge[1], failover.AllToAll, failover.Pipelined)
+	}
 	b.Connect("window", "write", failover.Pointwise, failover.Pipelined)
 	graph, err := b.Build()
 	if err != nil {
@@ -53,8 +96,9 @@ func owner(key int64, tasks int) int {
 }
 
 func send(ctx context.Context, out *exchange.Writer, key int64, e event) error {
-	target := owner(key, out.Targets())
-	return out.Write(ctx, target, e.appendTo(out.AvailableBuffer(target, eventSize)))
+	target, put := owner(key, out.Targets()), binary.LittleEndian.AppendUint64
+	record := put(put(out.AvailableBuffer(target, eventSize), uint64(e.Time)), uint64(e.Auction))
+	return out.Write(ctx, target, put(put(record, uint64(e.Category)), uint64(e.Price)))
 }
 
 func (o Options) generate(ctx context.Context, t *dataflow.Task, next *int64) (err error) {

@@ -1,6 +1,8 @@
 package job
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,8 +35,7 @@ func (s sink) write(ctx context.Context, t *dataflow.Task) error {
 			os.Remove(s.path("staged", f.Name()))
 		}
 	}
-	var lines []byte
-	var written int
+	lines, written := []byte{}, 0
 	t.Handle(dataflow.Handlers{Checkpoint: func() error {
 		if len(lines) == 0 {
 			return nil
@@ -64,12 +65,32 @@ func (s sink) publish(_ context.Context, _ *dataflow.Task, name string) error {
 
 // sync makes a file or a folder durable, except on Windows, where it cannot be done this way.
 func sync(path string) error {
-	if runtime.GOOS == "windows" {
-		return nil
-	}
 	f, err := os.Open(path)
-	if err != nil {
-		return err
+	if err == nil && runtime.GOOS != "windows" {
+		err = f.Sync()
 	}
-	return errors.Join(f.Sync(), f.Close())
+	return cmp.Or(err, f.Close())
+}
+
+// Check compares the output in dir with that of a plain loop.
+func Check(dir string, events int64) error {
+	all := windows{}
+	for n := range events {
+		if e := eventAt(n); e.Price >= minPrice {
+			e.Category = eventAt(e.Auction).Category
+			all.add(e)
+		}
+	}
+	var got [][]byte
+	files, err := os.ReadDir(filepath.Join(dir, "out"))
+	for i := 0; err == nil && i < len(files); i++ {
+		var text []byte
+		text, err = os.ReadFile(filepath.Join(dir, "out", files[i].Name()))
+		got = slices.AppendSeq(got, bytes.Lines(text))
+	}
+	want := slices.SortedFunc(slices.Values(all.close(events+windowLength)), bytes.Compare)
+	if slices.SortFunc(got, bytes.Compare); err == nil && !slices.EqualFunc(got, want, bytes.Equal) {
+		err = fmt.Errorf("the %d lines of output are not the %d that %d events give", len(got), len(want), events)
+	}
+	return err
 }

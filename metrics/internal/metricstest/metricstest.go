@@ -130,7 +130,7 @@ func Everything(t testing.TB, registry *metrics.Registry, name string) {
 	job := Job(t, 1, 0)
 	require.NoError(t, job.Run(t.Context()))
 	watches := []*metrics.Watch{
-		registry.Budget(name, budget), registry.Pool(name, local), registry.Edge(name, edge.Writers, edge.Gates),
+		registry.Dataflow(name, Dataflow(t)), registry.Budget(name, budget), registry.Pool(name, local), registry.Edge(name, edge.Writers, edge.Gates),
 		registry.Conn(name, near), registry.Job(name, job), registry.Queue(name, q),
 	}
 	t.Cleanup(func() {
