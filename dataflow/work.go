@@ -24,6 +24,7 @@ type work struct {
 	tasks      map[failover.Task]*Task // fixed once the set-up has returned
 	unfinished atomic.Int32            // tasks that have not succeeded
 	helpers    sync.WaitGroup          // goroutines that save snapshots or relay records
+	tornDown   atomic.Bool
 }
 
 // SetUp makes every end that can be made before any task runs, and restores its records in
@@ -61,9 +62,9 @@ func (w *work) Run(ctx context.Context, _ int, id failover.Task) error {
 }
 
 func (w *work) tearDown() error {
+	w.tornDown.Store(true)
 	w.helpers.Wait()
 	for _, t := range w.tasks {
-		t.mail.take()
 		for _, end := range t.readers {
 			end.Close()
 		}
@@ -85,8 +86,10 @@ func (w *work) Deliver(order checkpoint.Order) {
 	}
 	if w.post.deliver(id, order); order.Kind == checkpoint.Trigger && w.isSource(id) {
 		w.post.box(id).complainAfter(sourcePatience, func() {
-			slog.Warn("a source holds up checkpoints; it must call Task.Ready between records, and wait with Task.Await",
-				"task", w.graph.Name(id), "for", sourcePatience)
+			if !w.tornDown.Load() {
+				slog.Warn("a source holds up checkpoints; it must call Task.Ready between records, and wait with Task.Await",
+					"task", w.graph.Name(id), "for", sourcePatience)
+			}
 		})
 	}
 }
