@@ -77,7 +77,7 @@ func run(ctx context.Context, mode string, debloat bool, out io.Writer) error {
 	}
 	defer folder.Close()
 
-	s := &show{table: table{out: out}}
+	s := &show{out: out}
 	job, err := s.newJob(config)
 	if err != nil {
 		return err
