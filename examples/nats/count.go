@@ -3,11 +3,12 @@ package main
 import (
 	"bytes"
 	"context"
-	"hash/crc32"
+	"encoding/gob"
 	"maps"
+	"strings"
+	"sync"
 
-	"github.com/headrace/headrace/exchange"
-	"github.com/headrace/headrace/failover/supervisor"
+	"github.com/headrace/headrace/dataflow"
 )
 
 // A message is a record of the pipeline.
@@ -21,37 +22,81 @@ func appendMessage(record []byte, m message) []byte {
 	return append(append(append(record, m.subject...), ' '), m.data...)
 }
 
-func decodeMessage(record []byte) (message, error) {
+func decodeMessage(record []byte) message {
 	subject, data, _ := bytes.Cut(record, []byte{' '})
-	return message{string(subject), data}, nil
+	return message{string(subject), data}
 }
 
-// owner returns the task that counts a subject.
-func owner(subject string) int { return int(crc32.ChecksumIEEE([]byte(subject)) % parallelism) }
+// totals are by subject.
+type totals map[string]total
 
-// count keeps the totals of its subjects, and hands over a copy at each barrier.
-func (s *service) count(ctx context.Context, a supervisor.Attempt, last checkpoint, in *exchange.Gate, states chan<- totals) error {
-	state := totals{}
-	for subject, total := range last.Totals {
-		if owner(subject) == a.Index {
-			state[subject] = total
+type total struct{ Messages, Bytes int64 }
+
+func (t totals) add(m message) {
+	old := t[m.subject]
+	t[m.subject] = total{old.Messages + 1, old.Bytes + int64(len(m.data))}
+}
+
+// count keeps the totals of its subjects, and stages a copy for the report at each checkpoint.
+func (s *service) count(ctx context.Context, t *dataflow.Task, state *totals) error {
+	t.Handle(dataflow.Handlers{Checkpoint: func() error {
+		var staged strings.Builder
+		if err := gob.NewEncoder(&staged).Encode(state); err != nil {
+			return err
 		}
-	}
-	in.Handle(exchange.Handlers{
-		// An aligned barrier overtakes nothing, so there is no snapshot to save.
-		Barrier: func(exchange.Barrier, *exchange.Snapshot) error {
-			states <- maps.Clone(state)
-			return nil
-		},
-	})
-	for m, err := range exchange.NewDecoder(in, decodeMessage).Values(ctx) {
+		t.Stage(staged.String())
+		return nil
+	}})
+	for record, err := range t.Records(ctx) {
 		if err != nil {
 			return err
 		}
-		if err := s.process(a, m); err != nil {
+		m := decodeMessage(record)
+		if err := s.process(m); err != nil {
 			return err
 		}
 		state.add(m)
 	}
 	return nil
+}
+
+// takeShare lets the service resume with another parallelism.
+func takeShare(t *dataflow.Task, state, saved *totals, _ bool) error {
+	for subject, total := range *saved {
+		if t.Owns(subject) {
+			(*state)[subject] = total
+		}
+	}
+	return nil
+}
+
+// A report is the service's output: the totals that are safe in a checkpoint.
+type report struct {
+	mu     sync.Mutex
+	totals totals
+}
+
+// commit may be repeated, so it never goes back to an older total.
+func (r *report) commit(_ context.Context, _ *dataflow.Task, staged string) error {
+	var safe totals
+	if err := gob.NewDecoder(strings.NewReader(staged)).Decode(&safe); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.totals == nil {
+		r.totals = totals{}
+	}
+	for subject, total := range safe {
+		if total.Messages > r.totals[subject].Messages {
+			r.totals[subject] = total
+		}
+	}
+	return nil
+}
+
+func (r *report) read() totals {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return maps.Clone(r.totals)
 }

@@ -5,12 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/headrace/headrace/exchange"
 )
 
 const (
@@ -24,25 +23,32 @@ const (
 
 // A feed writes each message of the stream once, in order.
 type feed struct {
-	position
-	writtenOff uint64
-	stream     jetstream.Stream
-	consumer   jetstream.Consumer
-	deliveries uint64   // received since the consumer was reset
-	replies    []string // where to acknowledge the messages since the last barrier
+	*position
+	writtenOff     uint64
+	conn           *nats.Conn
+	stream         jetstream.Stream
+	consumer       jetstream.Consumer
+	deliveries     uint64 // received since the consumer was reset
+	unacknowledged []receipt
 }
 
-// openFeed returns a feed that goes on from a checkpoint.
-func (s *service) openFeed(ctx context.Context, conn *nats.Conn, last checkpoint) (*feed, error) {
+// A receipt says where to acknowledge a message.
+type receipt struct {
+	sequence uint64
+	reply    string
+}
+
+// openFeed returns a feed that goes on from a position, and moves it.
+func (s *service) openFeed(ctx context.Context, conn *nats.Conn, at *position) (*feed, error) {
 	client, err := jetstream.New(conn)
 	if err != nil {
 		return nil, err
 	}
-	f := &feed{position: last.Position, writtenOff: s.writtenOff}
+	f := &feed{position: at, writtenOff: s.writtenOff, conn: conn}
 	if f.stream, err = client.Stream(ctx, streamName); err != nil {
 		return nil, err
 	}
-	if last.ID == 0 {
+	if f.Created.IsZero() {
 		f.Created = f.stream.CachedInfo().Created
 	}
 	if f.consumer, err = openConsumer(ctx, f.stream, s.settings.CheckpointInterval); err != nil {
@@ -89,10 +95,10 @@ func (f *feed) checkStream(ctx context.Context) error {
 
 // needsCheckpoint reports that the broker will soon send no more until it gets acknowledgements.
 func (f *feed) needsCheckpoint() bool {
-	return 2*len(f.replies) >= f.consumer.CachedInfo().Config.MaxAckPending
+	return 2*len(f.unacknowledged) >= f.consumer.CachedInfo().Config.MaxAckPending
 }
 
-func (f *feed) fetch(ctx context.Context, out *exchange.Encoder[message]) error {
+func (f *feed) fetch(write func(message) error) error {
 	batch, err := f.consumer.Fetch(batchSize, jetstream.FetchMaxWait(batchWait))
 	if err != nil {
 		return err
@@ -108,12 +114,26 @@ func (f *feed) fetch(ctx context.Context, out *exchange.Encoder[message]) error 
 		}
 		fresh, err := f.advance(meta, f.writtenOff)
 		if err == nil && fresh {
-			err = out.Write(ctx, owner(m.Subject()), message{m.Subject(), m.Data()})
+			err = write(message{m.Subject(), m.Data()})
 		}
 		if err != nil {
 			return err
 		}
-		f.replies = append(f.replies, m.Reply())
+		f.unacknowledged = append(f.unacknowledged, receipt{meta.Sequence.Stream, m.Reply()})
 	}
 	return batch.Error()
+}
+
+// acknowledge lets the broker forget the messages up to a sequence.
+func (f *feed) acknowledge(sequence uint64) error {
+	isCovered := func(r receipt) bool { return r.sequence <= sequence }
+	for _, r := range f.unacknowledged {
+		if isCovered(r) {
+			if err := f.conn.Publish(r.reply, []byte("+ACK")); err != nil {
+				return err
+			}
+		}
+	}
+	f.unacknowledged = slices.DeleteFunc(f.unacknowledged, isCovered)
+	return nil
 }

@@ -1,8 +1,8 @@
 // Nats counts the messages of a NATS JetStream stream by subject, exactly once.
 //
 //	JetStream ──fetch──► source ──by subject──► count[4]
-//	    ▲                  │ ▲                     │
-//	    └───acknowledge────┘ └──state at a barrier─┘
+//	    ▲                  │
+//	    └───acknowledge────┘ once a checkpoint is stored
 //
 // It starts a broker on 127.0.0.1, fills a stream, and works it off while a task
 // fails and the broker restarts. Then it checks the counts.
@@ -16,6 +16,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -32,8 +33,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/headrace/headrace/checkpoint"
 	"github.com/headrace/headrace/config"
-	"github.com/headrace/headrace/failover/supervisor"
 )
 
 func main() {
@@ -77,10 +78,16 @@ func demo(ctx context.Context, file string, messages, port int, logger *slog.Log
 		return err
 	}
 
+	folder, err := checkpoint.OpenFolder(filepath.Join(dir, "checkpoints"))
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+
 	var processed atomic.Int64
 	s := &service{
-		settings: settings, url: b.url(), store: store(filepath.Join(dir, "checkpoint")), logger: logger,
-		process: func(supervisor.Attempt, message) error {
+		settings: settings, url: b.url(), store: folder, logger: logger,
+		process: func(message) error {
 			time.Sleep(time.Millisecond)
 			if processed.Add(1) == int64(messages/3) {
 				return errors.New("simulated crash")
@@ -103,19 +110,30 @@ func demo(ctx context.Context, file string, messages, port int, logger *slog.Log
 		if err := b.awaitBacklog(ctx, 0); err != nil {
 			return err
 		}
-		return errDrained
+		s.report.await(ctx, int64(messages))
+		return cmp.Or(ctx.Err(), errDrained)
 	})
 	if err := group.Wait(); !errors.Is(err, errDrained) {
 		return err
 	}
 
-	last, err := s.store.load()
-	if err != nil {
-		return err
-	}
-	if !maps.Equal(last.Totals, want) {
+	if !maps.Equal(s.report.read(), want) {
 		return errors.New("the counts differ from what was published")
 	}
-	logger.Info("every message was counted once", "messages", messages, "processed", processed.Load(), "checkpoints", last.ID)
+	logger.Info("every message was counted once", "messages", messages, "processed", processed.Load())
 	return nil
+}
+
+// await waits until the report counts at least so many messages, or ctx ends.
+func (r *report) await(ctx context.Context, messages int64) {
+	for ctx.Err() == nil && r.read().messages() < messages {
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+func (t totals) messages() (sum int64) {
+	for _, total := range t {
+		sum += total.Messages
+	}
+	return sum
 }

@@ -7,8 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,7 +18,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/headrace/headrace/config"
-	"github.com/headrace/headrace/failover/supervisor"
 	"github.com/headrace/headrace/pool"
 )
 
@@ -32,6 +29,7 @@ type rig struct {
 	service *service
 	sent    totals
 	address net.Addr
+	folder  string
 }
 
 func newRig(t *testing.T) *rig {
@@ -48,11 +46,13 @@ func newRig(t *testing.T) *rig {
 	b, err := startBroker(ctx, dir)
 	require.NoError(t, err)
 	t.Cleanup(b.stop)
-	return &rig{T: t, ctx: ctx, broker: b, sent: totals{}, service: &service{
-		settings: settings, url: b.url(), store: store(filepath.Join(dir, "checkpoint")),
+	r := &rig{T: t, ctx: ctx, broker: b, sent: totals{}, service: &service{
+		settings: settings, url: b.url(),
 		logger:  slog.New(slog.NewTextHandler(t.Output(), nil)),
-		process: func(supervisor.Attempt, message) error { return nil },
+		process: func(message) error { return nil },
 	}}
+	r.useFolder(t.TempDir())
+	return r
 }
 
 func (r *rig) listen() net.Listener {
@@ -82,9 +82,8 @@ func (r *rig) awaitBacklog(messages int) { require.NoError(r, r.broker.awaitBack
 
 func (r *rig) requireCountedOnce() {
 	r.awaitBacklog(0)
-	last, err := r.service.store.load()
-	require.NoError(r, err)
-	require.Equal(r, r.sent, last.Totals)
+	r.service.report.await(r.ctx, r.sent.messages())
+	require.Equal(r, r.sent, r.service.report.read())
 }
 
 // scrape returns each metric summed over its labels, and the number of series.
@@ -125,7 +124,7 @@ func TestEveryMessageIsCountedOnceThroughFailures(t *testing.T) {
 	const messages = 6000
 	r := newRig(t)
 	var processed atomic.Int64
-	r.service.process = func(supervisor.Attempt, message) error {
+	r.service.process = func(message) error {
 		time.Sleep(200 * time.Microsecond)
 		switch processed.Add(1) {
 		case 1000, 5000:
@@ -166,7 +165,7 @@ func TestStalledTasksStopFetchesAndAcknowledgements(t *testing.T) {
 	stall := make(chan struct{})
 	resume := sync.OnceFunc(func() { close(stall) })
 	defer resume()
-	r.service.process = func(supervisor.Attempt, message) error { <-stall; return nil }
+	r.service.process = func(message) error { <-stall; return nil }
 	r.publish(0, messages)
 	r.start()
 	r.awaitSum(0.3, "headrace_writer_backpressure_soft_seconds_total", "headrace_writer_backpressure_hard_seconds_total")
@@ -180,29 +179,6 @@ func TestStalledTasksStopFetchesAndAcknowledgements(t *testing.T) {
 	require.EqualValues(t, info.Delivered.Consumer, info.NumAckPending, "nothing is acknowledged")
 
 	resume()
-	r.requireCountedOnce()
-}
-
-// The process died after it stored a checkpoint, and before it acknowledged.
-func TestCheckpointedMessagesAreSkippedAndAcknowledged(t *testing.T) {
-	r := newRig(t)
-	r.publish(0, 300)
-	info := r.streamInfo()
-	counted := position{Sequence: 300, Created: info.Created, Newest: info.State.LastTime}
-	require.NoError(t, r.service.store.save(checkpoint{ID: 7, Position: counted, Totals: r.sent}))
-	r.publish(300, 500)
-	r.start()
-	r.requireCountedOnce()
-}
-
-func TestNothingIsAcknowledgedUntilACheckpointIsStored(t *testing.T) {
-	r := newRig(t)
-	obstacle := string(r.service.store) + ".new"
-	require.NoError(t, os.Mkdir(obstacle, 0o700))
-	r.publish(0, 500)
-	r.start()
-	r.awaitSum(3, "headrace_job_restarts_total")
-	require.NoError(t, os.Remove(obstacle))
 	r.requireCountedOnce()
 }
 

@@ -23,7 +23,7 @@ type position struct {
 func (p position) check(stream *jetstream.StreamInfo, writtenOff uint64) error {
 	switch {
 	case !stream.Created.Equal(p.Created):
-		return refusal("the stream was made anew, so the checkpoint does not belong to it; remove the checkpoint to count the new stream")
+		return refusal("the stream was made anew, so the checkpoint does not belong to it; remove its folder to count the new stream")
 	case stream.State.LastSeq < p.Sequence:
 		return refusal("%d messages were counted, but the stream ends at %d: the broker has lost data", p.Sequence, stream.State.LastSeq)
 	}

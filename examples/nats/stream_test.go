@@ -12,7 +12,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
-	"github.com/headrace/headrace/failover/supervisor"
 	"github.com/headrace/headrace/restart"
 )
 
@@ -59,16 +58,11 @@ func (r *rig) consumerInfo() *jetstream.ConsumerInfo {
 	return consumer.CachedInfo()
 }
 
-func (r *rig) lastCheckpoint() checkpoint {
-	last, err := r.service.store.load()
-	require.NoError(r, err)
-	return last
-}
-
 // during runs the service while script runs.
 func (r *rig) during(script func(ended <-chan error)) {
 	ctx, cancel := context.WithCancel(r.ctx)
 	listener, ended := r.listen(), make(chan error, 1)
+	r.service.report.totals = nil // as in a new process
 	go func() {
 		defer close(ended)
 		ended <- r.service.run(ctx, listener)
@@ -84,17 +78,20 @@ func (r *rig) during(script func(ended <-chan error)) {
 
 // awaitCounted waits until all that was published is in a checkpoint, and is acknowledged.
 func (r *rig) awaitCounted(ended <-chan error) {
-	for end := r.streamInfo().State.LastSeq; r.lastCheckpoint().Position.Sequence < end || r.consumerInfo().AckFloor.Stream < end; {
+	for end := r.streamInfo().State.LastSeq; r.service.report.read().messages() < r.sent.messages() || r.consumerInfo().AckFloor.Stream < end; {
 		select {
 		case err := <-ended:
 			r.Fatal("the service ended: ", err)
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
-	require.Equal(r, r.sent, r.lastCheckpoint().Totals)
+	require.Equal(r, r.sent, r.service.report.read())
 }
 
-func (r *rig) countAll() { r.during(r.awaitCounted) }
+func (r *rig) countAll() {
+	r.during(r.awaitCounted)
+	require.Equal(r, r.sent, r.storedTotals())
+}
 
 func (r *rig) requireRefusal(cause string) {
 	require.ErrorContains(r, r.service.run(r.ctx, r.listen()), cause)
@@ -109,7 +106,7 @@ func (r *rig) publishUncounted(messages int) {
 func TestBacklogSurvivesRestartsUnderEveryRetention(t *testing.T) {
 	forEachRetention(t, func(r *rig, config jetstream.StreamConfig) {
 		var processed atomic.Int64
-		r.service.process = func(supervisor.Attempt, message) error {
+		r.service.process = func(message) error {
 			if n := processed.Add(1); n == 100 || n == 700 {
 				return errors.New("simulated failure")
 			}
@@ -137,7 +134,7 @@ func TestStreamMadeAnewIsRefusedAndLeftWhole(t *testing.T) {
 		r.sent = totals{}
 		r.publish(300, 800)
 		r.requireRefusal("made anew")
-		require.NoError(r, os.Remove(string(r.service.store)))
+		r.useFolder(r.TempDir())
 		r.countAll()
 	})
 }
@@ -147,15 +144,13 @@ func TestStreamMadeAnewUnderARunningService(t *testing.T) {
 		r.publish(0, 300)
 		r.countAll()
 		r.during(func(ended <-chan error) {
-			for id := r.lastCheckpoint().ID; r.lastCheckpoint().ID == id; time.Sleep(10 * time.Millisecond) {
-				require.NoError(r, r.ctx.Err())
-			}
+			r.awaitSum(2, "headrace_checkpoint_completed_total")
 			r.remakeStream(config)
 			r.publishUncounted(500)
 			require.ErrorContains(r, <-ended, "made anew")
 		})
 		require.EqualValues(r, 500, r.streamInfo().State.Msgs)
-		require.Equal(r, r.sent, r.lastCheckpoint().Totals)
+		require.Equal(r, r.sent, r.storedTotals())
 	})
 }
 
@@ -188,9 +183,7 @@ func TestReplacedMessageBehindTheConsumerIsRefused(t *testing.T) {
 	r.remakeStream(jetstream.StreamConfig{})
 	r.publish(0, 100)
 	r.countAll()
-	last := r.lastCheckpoint()
-	last.Position.Newest = last.Position.Newest.Add(-time.Minute)
-	require.NoError(t, r.service.store.save(last))
+	r.resume(parallelism, func(p *position) { p.Newest = p.Newest.Add(-time.Minute) })
 	r.requireRefusal("message 100 is not the one that was counted")
 }
 
@@ -198,12 +191,13 @@ func TestLostOrOlderCheckpointIsMadeUpForOrRefused(t *testing.T) {
 	forEachRetention(t, func(r *rig, config jetstream.StreamConfig) {
 		r.publish(0, 100)
 		r.countAll()
-		older := r.lastCheckpoint()
+		older := r.TempDir()
+		require.NoError(r, os.CopyFS(older, os.DirFS(r.folder)))
 		r.publish(100, 300)
 		r.countAll()
 		r.publish(300, 400)
-		for gone, last := range map[string]checkpoint{"messages 101 to 300 are gone": older, "messages 1 to 300 are gone": {}} {
-			require.NoError(r, r.service.store.save(last))
+		for gone, folder := range map[string]string{"messages 101 to 300 are gone": older, "messages 1 to 300 are gone": r.TempDir()} {
+			r.useFolder(folder)
 			if config.Retention == jetstream.LimitsPolicy { // which keeps what is acknowledged
 				r.countAll()
 			} else {
@@ -299,7 +293,7 @@ func TestConsumerThatWouldLeaveMessagesOutIsMendedOrRefused(t *testing.T) {
 func TestDeliveryThatGoesAstrayIsFetchedAgain(t *testing.T) {
 	r := newRig(t)
 	stall := make(chan struct{})
-	r.service.process = func(supervisor.Attempt, message) error { <-stall; return nil }
+	r.service.process = func(message) error { <-stall; return nil }
 	r.publish(0, 3000)
 	r.during(func(ended <-chan error) {
 		func() {
