@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -176,13 +177,17 @@ func countShuffled(ctx context.Context, budget *pool.Global, channels []*exchang
 		return 0, err
 	}
 	defer g.Close()
-	for _, err := range g.Records(ctx) {
-		if err != nil {
+	for {
+		run, err := g.ReadRun(ctx)
+		if errors.Is(err, io.EOF) {
+			return n, nil
+		} else if err != nil {
 			return n, err
 		}
-		n++
+		for range run.All() {
+			n++
+		}
 	}
-	return n, nil
 }
 
 func serveShuffle(b *testing.B, store *spill.Store, budget *pool.Global, partitions []*spill.Partition) *remote.Conn {
