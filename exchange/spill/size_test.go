@@ -71,5 +71,4 @@ func TestGibibytePassesThroughEightMebibytes(t *testing.T) {
 	for _, counts := range read {
 		assert.Equal(t, [tasks]int{perChannel, perChannel, perChannel, perChannel}, counts)
 	}
-	t.Log(after.TotalAlloc-before.TotalAlloc, "bytes allocated")
 }

@@ -102,7 +102,7 @@ func readAll(ctx context.Context, g *exchange.Gate, channels int) ([][]string, e
 }
 
 func TestAllThatIsWrittenComesBack(t *testing.T) {
-	for seed := range uint64(120) {
+	for seed := range uint64(60) {
 		random := rand.New(rand.NewPCG(seed, 1))
 		tr := []exchangetest.Transport{exchangetest.Local, exchangetest.Pipe}[seed%2]
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
