@@ -102,7 +102,7 @@ func (w *Writer) openFromPool(c *cursor, inHand []byte) (bool, error) {
 // sealOthers hands over the segments of the other kind than c's.
 func (w *Writer) sealOthers(c *cursor, inHand []byte) {
 	if c != &w.all {
-		w.seal(&w.all, 0, inHand)
+		w.seal(&w.all, inHand)
 	} else if !c.isOpen() {
 		w.sealAll(inHand)
 	}
@@ -119,7 +119,7 @@ func (w *Writer) wait(ctx context.Context, c *cursor, verdict admit.Verdict, inH
 		w.flushInto(c)
 	case ctx != nil:
 		w.sealOthers(c, inHand)
-		w.seal(c, 0, inHand)
+		w.seal(c, inHand)
 	default:
 		w.flushInto(c)
 	}

@@ -104,27 +104,26 @@ func (w *Writer) open(c *cursor, b buffer.Buffer, inHand []byte) bool {
 	return whole
 }
 
-// seal hands the open segment over, if there is one. If a record begins in it and
-// goes on, spans is its length.
-func (w *Writer) seal(c *cursor, spans int, inHand []byte) {
+// seal hands the open segment over, if there is one.
+func (w *Writer) seal(c *cursor, inHand []byte) {
 	if c.isOpen() {
-		w.sealOpen(c, spans, inHand)
+		w.sealOpen(c, inHand)
 	}
 }
 
-func (w *Writer) sealOpen(c *cursor, spans int, inHand []byte) {
+func (w *Writer) sealOpen(c *cursor, inHand []byte) {
 	w.retire(c, inHand)
 	for _, q := range c.queues {
-		q.Seal(spans)
+		q.Seal()
 	}
 }
 
 // sealAll reports whether any segment was open.
 func (w *Writer) sealAll(inHand []byte) bool {
 	open := w.openSegments()
-	w.seal(&w.all, 0, inHand)
+	w.seal(&w.all, inHand)
 	for i := range w.cursors {
-		w.seal(&w.cursors[i], 0, inHand)
+		w.seal(&w.cursors[i], inHand)
 	}
 	return open > 0
 }

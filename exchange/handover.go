@@ -140,7 +140,7 @@ func (h *handOver) finish(payload []byte, lease pool.Lease) {
 	}
 	for _, s := range h.streams {
 		if s.offset < h.length {
-			h.seal(s.cursor, 0, payload)
+			h.seal(s.cursor, payload)
 			s.queues[0].AppendLarge(large, s.offset)
 		}
 	}

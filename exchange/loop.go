@@ -189,9 +189,9 @@ func (l *loop) stopWatching() {
 }
 
 func (g *Gate) enterLoop(outputs []*Writer) {
-	g.stopWatching() // if the last loop's body panicked
+	g.leaveLoop() // if the last one's body panicked; a defer would keep the body from being inlined
 	g.first = g.records
-	if g.outputs = append(g.outputs[:0], outputs...); len(outputs) > 0 {
+	if g.outputs = append(g.outputs, outputs...); len(outputs) > 0 {
 		g.stop = 0
 	}
 	for _, w := range outputs {

@@ -15,7 +15,7 @@ import (
 // Give it the writers that the task writes to. It then waits until they all have
 // room before each record, event and end of a channel, and lets barriers through
 // meanwhile. It also publishes their records in bursts, so call Flush before the
-// loop's body waits for anything but those writers.
+// loop's body waits for anything but those writers, and after recovering from its panic.
 //
 // Once ctx has ended, the next iteration has its cause. Only a long loop whose body
 // takes no time to speak of may first get some more records of the same segment.

@@ -92,7 +92,7 @@ type stream struct {
 // nextFragment returns the place for the next fragment's payload, or nil if the writer has to wait.
 func (w *Writer) nextFragment(s *stream) ([]byte, error) {
 	for len(s.data)-s.pos <= channel.HeaderSize {
-		w.seal(s.cursor, 0, []byte{})
+		w.seal(s.cursor, []byte{})
 		if opened, err := w.openForStream(s); !opened {
 			return nil, err
 		}
@@ -126,11 +126,13 @@ func (w *Writer) openForStream(s *stream) (bool, error) {
 func (w *Writer) commitFragment(s *stream, n, records int) {
 	_, flags := channel.Cut(s.length, s.offset, channel.HeaderSize+n, s.flags)
 	s.reserve(n, flags, records*recordsIn(flags))
+	if flags&(channel.More|channel.Continued) == channel.More {
+		unpublished, _ := s.position.Since(s.published)
+		s.queues[0].Span(unpublished, s.length)
+	}
 	switch s.offset, s.end = s.offset+n, 0; {
-	case flags&(channel.More|channel.Continued) == channel.More:
-		w.seal(s.cursor, s.length, []byte{})
 	case flags&channel.More != 0 || s.buffer == buffer.Buffer{}:
-		w.seal(s.cursor, 0, []byte{})
+		w.seal(s.cursor, []byte{})
 	default:
 		w.flush(s.cursor) // other channels may be waiting for the end of this record
 	}
@@ -138,7 +140,7 @@ func (w *Writer) commitFragment(s *stream, n, records int) {
 
 func (w *Writer) abandonStream(s *stream) {
 	if s.offset > 0 {
-		w.seal(s.cursor, 0, []byte{})
+		w.seal(s.cursor, []byte{})
 		s.queues[0].Append(buffer.Buffer{}, channel.Abandon, 0)
 	}
 }

@@ -78,7 +78,7 @@ func (w *Writer) copyLarge(payload []byte, segments int) *channel.Block {
 // sealBefore hands over what has been written to c's channels.
 func (w *Writer) sealBefore(c *cursor, payload []byte) {
 	w.sealOthers(c, payload)
-	w.seal(c, 0, payload)
+	w.seal(c, payload)
 }
 
 func (w *Writer) queueLarge(c *cursor, payload []byte, flags channel.Flags, segments int, lease pool.Lease) error {

@@ -223,10 +223,13 @@ func (in *Inlet) Deliver(d *Delivery, spans int, backlog credit.Backlog) {
 	if d.opens {
 		in.Queue.Open(d.buffer, d.Data[:cap(d.Data)], &in.tail, in.position, false)
 	}
+	if spans > 0 {
+		in.Queue.Span(len(d.Data), spans)
+	}
 	in.position = in.position.Advance(len(d.Data), 0)
 	in.tail.Publish(in.position)
 	if d.seals {
-		in.Queue.Seal(spans)
+		in.Queue.Seal()
 	} else {
 		in.Queue.Flush()
 	}

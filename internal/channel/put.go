@@ -17,7 +17,7 @@ func (q *Queue) Open(b buffer.Buffer, data []byte, tail *Tail, start Position, c
 		q.discard(&entry{buffer: b, data: data}, true)
 		return false
 	}
-	sealed := q.seal(0)
+	sealed := q.seal()
 	e := q.push(1)
 	e.buffer, e.data = b, data
 	q.open.tail, q.open.start, q.open.counted, q.open.flushed = tail, start, counted, false
@@ -49,21 +49,30 @@ func (q *Queue) Flush() {
 	q.unlockAndTell(false)
 }
 
-// Seal ends the open segment, if there is one, at what has been published. If a
-// record begins in it and goes on, spans is its length.
-func (q *Queue) Seal(spans int) {
+// Span says that the open segment will end after so many more bytes, with the start of a
+// record of the given length. It comes before they are published, or a consumer could miss it.
+func (q *Queue) Span(bytes, length int) {
 	q.mu.Lock()
-	q.seal(spans)
+	defer q.mu.Unlock()
+	if q.open.tail != nil {
+		last := q.entries.At(q.entries.Len() - 1)
+		last.size, last.spans = int(q.written()-last.start)+bytes, length
+	}
+}
+
+// Seal ends the open segment, if there is one, at what has been published.
+func (q *Queue) Seal() {
+	q.mu.Lock()
+	q.seal()
 	q.unlockAndTell(false)
 }
 
-func (q *Queue) seal(spans int) bool {
+func (q *Queue) seal() bool {
 	if q.open.tail == nil {
 		return false
 	}
 	bytes, records := q.open.tail.Load().Since(q.open.start)
-	last := q.entries.At(q.entries.Len() - 1)
-	last.size, last.spans = bytes, spans
+	q.entries.At(q.entries.Len() - 1).size = bytes
 	q.sealed += int64(bytes)
 	if q.open.counted {
 		q.wrote.add(records, bytes)

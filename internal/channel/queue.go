@@ -166,7 +166,7 @@ func (q *Queue) Terminate(cause error) {
 		q.counts.Failed.Inc() // before anything that could wake or alert the producer
 	}
 	tail, dropped, taken := q.open.tail, q.entries, q.taken
-	q.seal(0)
+	q.seal()
 	if tail != nil {
 		tail.Raise()
 	}

@@ -100,8 +100,10 @@ func (q *Queue) takeSegment(piece *Piece, withData bool) bool {
 	}
 	piece.Data, piece.Size, piece.IsBare, piece.Last, piece.Spans = e.data[from:to], to-from, false, last, 0
 	q.taken, q.told = e.start+int64(to), true
-	if last {
+	if to == e.size {
 		piece.Spans = e.spans
+	}
+	if last {
 		q.next++
 	} else if isOpen && len(q.queued) == 0 {
 		q.open.flushed = false
