@@ -102,12 +102,76 @@ func TestCutConnectionsCostOneAttempt(t *testing.T) {
 	r := newRig(t, trial.Shape{Wide: 3, Lanes: 3})
 	r.config.Lease, r.config.Remote.Timeout = time.Hour, time.Hour // nothing may wait for a lease
 	w := r.start(3)
-	r.requireRestarts(w[1].listener.Cut, r.tasksOf(func(task string, _ *worker) bool { return isWide(task) })...)
+	r.requireRestarts(w[1].inbound.Cut, r.tasksOf(func(task string, _ *worker) bool { return isWide(task) })...)
 	require.Equal(t, 1, w[0].Stats().Recovery.Restarts)
 	require.ErrorContains(t, eventsOf[supervisor.Failed](r)[0].Err, "connection to")
 
-	r.requireRestarts(w[0].listener.Cut, r.tasksOf(func(task string, host *worker) bool { return isWide(task) || host != w[0] })...)
+	r.requireRestarts(w[0].inbound.Cut, r.tasksOf(func(task string, host *worker) bool { return isWide(task) || host != w[0] })...)
 	r.finish(w...)
+}
+
+// A worker's peers can know of its death before the leader does.
+func TestBrokenConnectionWaitsForItsCause(t *testing.T) {
+	r := newRig(t, trial.Shape{Wide: 3})
+	w := r.start(3)
+	r.requireRestarts(func() {
+		w[1].inbound.Block(true)
+		time.Sleep(300 * time.Millisecond)
+		w[1].kill()
+	}, r.allTasks()...)
+	require.Equal(t, 1, w[0].Stats().Recovery.Restarts)
+	r.finish(w[0], w[2])
+}
+
+func TestWorkersThatCannotConnectSaySo(t *testing.T) {
+	r := newRig(t, trial.Shape{Wide: 3})
+	r.config.Lease = 2 * time.Second
+	w := r.start(3)
+	r.requireRestarts(func() {
+		w[1].inbound.Block(true)
+		testbed.Eventually(t, "an attempt says why", func() bool {
+			return slices.ContainsFunc(eventsOf[supervisor.Failed](r), func(e supervisor.Failed) bool {
+				return strings.Contains(e.Err.Error(), "has no connection to worker")
+			})
+		})
+		w[1].inbound.Block(false)
+	}, r.allTasks()...)
+	r.finish(w...)
+}
+
+// Each goes on in the belief that it is alive, and the leader that it leads.
+func TestWorkerThatLosesEtcdIsFencedAndComesBack(t *testing.T) {
+	for name, victim := range map[string]int{"leader": 0, "follower": 2} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, trial.Shape{Wide: 3})
+			r.config.Lease = 2 * time.Second
+			w := r.start(3)
+			r.requireRestarts(func() { w[victim].toEtcd.Block(true) }, r.allTasks()...)
+			completed := w[victim].Stats().Checkpoints.Completed
+			time.Sleep(r.config.Lease + 1500*time.Millisecond) // for which the others refuse it
+			require.Len(t, w[victim].Stats().Workers, 3)
+			require.Equal(t, completed, w[victim].Stats().Checkpoints.Completed)
+			require.Empty(t, r.tasksOn(w[victim]))
+			r.requireRestarts(func() {
+				w[victim].toEtcd.Block(false)
+				testbed.Eventually(t, "it is back", func() bool { return len(w[1].Stats().Workers) == 3 })
+			})
+			r.finish(w...)
+		})
+	}
+}
+
+func TestTaskThatIgnoresTheLossOfItsLeaderEndsItsWorker(t *testing.T) {
+	r := newRig(t, trial.Shape{Lanes: 2})
+	r.settings.Supervisor.Grace = 50 * time.Millisecond
+	w := r.start(2)
+	r.mu.Lock() // which every task is about to need
+	time.Sleep(500 * time.Millisecond)
+	w[0].inbound.Cut()
+	err := w[1].result()
+	r.mu.Unlock()
+	require.ErrorAs(t, err, new(*supervisor.StuckError))
+	r.finish(w[0])
 }
 
 func TestWipedSpillFolderRerunsOnlyItsProducer(t *testing.T) {

@@ -34,8 +34,9 @@ type leader struct {
 	history *registry.Cell
 
 	seats    seating
-	term     *term             // nil until the store is open
-	machine  *recovery.Machine // nil while no task is to run
+	memory   map[failover.Task]int64 // that each requires
+	term     *term                   // nil until the store is open
+	machine  *recovery.Machine       // nil while no task is to run
 	now      time.Time
 	attempts []*attempt // the last of each region
 	settling map[int]chan struct{}
@@ -55,6 +56,7 @@ func newLeader(w *Worker, session *registry.Session) *leader {
 	return &leader{
 		Worker: w, session: session, inbox: mailbox.New[func()](), chores: mailbox.New[func()](),
 		history: session.Cell(registry.History), settling: map[int]chan struct{}{},
+		seats: seating{placedAt: map[failover.Region]recovery.Worker{}}, memory: map[failover.Task]int64{},
 	}
 }
 

@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
 
 	"github.com/headrace/headrace/cluster"
 	"github.com/headrace/headrace/cluster/internal/testbed"
@@ -23,6 +25,7 @@ import (
 
 func TestMain(m *testing.M) {
 	slog.SetDefault(slog.New(slog.DiscardHandler)) // the tests look at events instead
+	_ = flag.Set("test.parallel", "4") // they mostly wait; the command line has the last word
 	os.Exit(m.Run())
 }
 
@@ -53,12 +56,13 @@ type taskRun struct {
 
 type worker struct {
 	*cluster.Worker
-	name     string
-	listener *testbed.Cutter
-	client   *clientv3.Client
-	spill    string
-	stop     context.CancelFunc
-	result   func() error
+	name string
+	// inbound has its connections from younger workers, and toEtcd those of its client.
+	inbound, toEtcd testbed.Cutter
+	client          *clientv3.Client
+	spill           string
+	stop            context.CancelFunc
+	result          func() error
 }
 
 func newRig(t *testing.T, shape trial.Shape) *rig {
@@ -96,10 +100,11 @@ func (r *rig) join() *worker {
 
 func (r *rig) launch() *worker {
 	r.started++
-	w := &worker{name: fmt.Sprint("w", r.started), listener: &testbed.Cutter{Listener: testbed.Listen(r)}, client: r.etcd.Client(), spill: r.TempDir()}
+	w := &worker{name: fmt.Sprint("w", r.started), spill: r.TempDir()}
+	w.client = r.etcd.Client(grpc.WithContextDialer(w.toEtcd.Dial))
 	settings, config := r.settings, r.config
 	settings.Spill.Folders = []string{w.spill}
-	config.Name, config.Etcd, config.Listener, config.Store = w.name, w.client, w.listener, r.store
+	config.Name, config.Etcd, config.Listener, config.Store = w.name, w.client, w.inbound.Listener(testbed.Listen(r)), r.store
 	if !config.InsecurePlaintext {
 		config.TLS = r.key.TLS()
 	}
@@ -245,12 +250,7 @@ func (r *rig) finish(workers ...*worker) {
 		require.NoError(r, w.result())
 		require.Empty(r, listFiles(r, w.spill))
 	}
-	want, err := r.Want(r.Context(), r.TempDir())
-	require.NoError(r, err)
-	got, err := r.Lines()
-	require.NoError(r, err)
-	require.Equal(r, len(want), len(got))
-	require.True(r, slices.Equal(want, got))
+	r.Check(r)
 }
 
 func listFiles(t testing.TB, dir string) []os.DirEntry {

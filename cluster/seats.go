@@ -105,16 +105,10 @@ func (l *leader) place(region failover.Region) ([]recovery.Worker, error) {
 		return nil, err
 	}
 	tasks := slices.Collect(l.graph.Tasks(region))
-	memory := map[failover.Task]int64{}
 	request := Request{
 		Graph: l.graph, Tasks: slices.Clone(tasks),
-		Last: func(t failover.Task) int { return indexOf(open, l.machine.Where(t).Worker) },
-		Memory: func(t failover.Task) int64 {
-			if _, known := memory[t]; !known { // wherever its neighbours go, it needs no more than this
-				memory[t] = int64(l.plan.Required(t, func(other failover.Task) bool { return other != t })) * int64(l.budget.SegmentSize())
-			}
-			return memory[t]
-		},
+		Last:   func(t failover.Task) int { return indexOf(open, l.machine.Where(t).Worker) },
+		Memory: l.memoryOf,
 	}
 	placedAt, placed := l.seats.placedAt[region]
 	for _, s := range open {
@@ -126,13 +120,10 @@ func (l *leader) place(region failover.Region) ([]recovery.Worker, error) {
 	}
 
 	l.seats.unload(region)
-	if l.seats.placedAt == nil {
-		l.seats.placedAt = map[failover.Region]recovery.Worker{}
-	}
 	l.seats.placedAt[region] = l.seats.lastID
 	workers := make([]recovery.Worker, len(tasks))
 	for i, t := range tasks {
-		open[chosen[i]].take(region, request.Memory(t))
+		open[chosen[i]].take(region, l.memoryOf(t))
 		workers[i] = open[chosen[i]].id
 		_, index := l.graph.Locate(t)
 		for link := range l.graph.Outputs(t) {
@@ -142,6 +133,14 @@ func (l *leader) place(region failover.Region) ([]recovery.Worker, error) {
 		}
 	}
 	return workers, nil
+}
+
+// memoryOf returns what a task requires at most, wherever its neighbours go.
+func (l *leader) memoryOf(t failover.Task) int64 {
+	if _, known := l.memory[t]; !known {
+		l.memory[t] = int64(l.plan.Required(t, func(failover.Task) bool { return true })) * int64(l.budget.SegmentSize())
+	}
+	return l.memory[t]
 }
 
 func (l *leader) checkQuorum(workers int) error {

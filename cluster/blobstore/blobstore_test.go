@@ -20,12 +20,15 @@ import (
 	"github.com/headrace/headrace/cluster"
 	"github.com/headrace/headrace/cluster/blobstore"
 	"github.com/headrace/headrace/cluster/internal/testbed"
+	"github.com/headrace/headrace/cluster/internal/trial"
+	"github.com/headrace/headrace/dataflow"
 )
 
 func TestInMemory(t *testing.T) {
 	bucket := memblob.OpenBucket(nil)
 	defer bucket.Close()
 	checkBucket(t, bucket)
+	checkJob(t, bucket)
 }
 
 func TestSharedFolderKeepsTheSameContract(t *testing.T) {
@@ -35,6 +38,7 @@ func TestSharedFolderKeepsTheSameContract(t *testing.T) {
 func TestMinIO(t *testing.T) {
 	bucket := startMinIO(t)
 	checkBucket(t, bucket)
+	checkJob(t, bucket)
 }
 
 // startMinIO gives the server and its client fixed keys, and neither sees the environment.
@@ -84,6 +88,36 @@ func checkBucket(t *testing.T, bucket *blob.Bucket) {
 	if w, err := store.Create(ctx, "never"); err == nil {
 		require.Error(t, w.Close())
 	}
+}
+
+// checkJob has one worker after another resume a job from the bucket.
+func checkJob(t *testing.T, bucket *blob.Bucket) {
+	shape := trial.Shape{Dir: t.TempDir(), Wide: 2, Records: 2000}
+	config := cluster.DefaultConfig()
+	config.Job, config.Etcd, config.Store = "job", testbed.StartEtcd(t).Client(), blobstore.New(bucket, "job/")
+	run := func(checkpoints int) error {
+		job, err := shape.Job(trial.Config(), func(*dataflow.Task, trial.Moment) error { return nil })
+		require.NoError(t, err)
+		config.Listener, config.TLS = testbed.Listen(t), testbed.NewKey(t).TLS()
+		worker, err := cluster.NewWorker(job, config)
+		require.NoError(t, err)
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		result := make(chan error, 1)
+		go func() { result <- worker.Run(ctx) }()
+		if checkpoints > 0 {
+			testbed.Eventually(t, "checkpoints complete", func() bool { return worker.Stats().Checkpoints.Completed >= checkpoints })
+			stop()
+		}
+		return <-result
+	}
+	require.ErrorIs(t, run(12), context.Canceled)
+	names, err := config.Store.List(t.Context())
+	require.NoError(t, err)
+	require.Less(t, len(names), 2*12, "old checkpoints are removed")
+	require.NoError(t, shape.Hurry())
+	require.NoError(t, run(0))
+	shape.Check(t)
 }
 
 func checkStore(t *testing.T, store cluster.Store) {

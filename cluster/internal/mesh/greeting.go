@@ -42,6 +42,8 @@ type reply struct {
 	Refusal string `json:",omitzero"`
 	// Final is true if the worker that was meant has answered, and will always refuse.
 	Final bool `json:",omitzero"`
+	// Outdated is true if the dialling worker is only behind etcd, and will catch up.
+	Outdated bool `json:",omitzero"`
 }
 
 func (r *reply) Error() string { return "refused: " + r.Refusal }
@@ -67,7 +69,7 @@ func (own hello) judge(peer hello) *reply {
 	case peer.SegmentSize != own.SegmentSize:
 		return differs("the segment size", strconv.Itoa(peer.SegmentSize), strconv.Itoa(own.SegmentSize))
 	case peer.To != own.From || peer.From <= own.From:
-		return &reply{Refusal: "another worker has this address now"}
+		return &reply{Refusal: "another worker has this address now", Outdated: true}
 	}
 	return nil
 }

@@ -131,9 +131,16 @@ func (m *Mesh) hello(to registry.ID) hello {
 	return hello{m.config.Identity, m.config.SegmentSize, m.session.Self().ID, to}
 }
 
-// keepDialling returns an error only if the peer leads, and refuses this worker. An
-// address can pass to a stranger when its worker dies, so any but a final refusal
-// counts only once it has outlasted that worker's lease.
+// isHopeless is patient with a refusal that is not final, until it has outlasted a lease:
+// an address can pass to a stranger when its worker dies.
+func isHopeless(err error, lasting bool) bool {
+	if refusal, ok := errors.AsType[*reply](err); ok {
+		return refusal.Final || lasting && !refusal.Outdated
+	}
+	return lasting && errors.Is(err, ErrRefused)
+}
+
+// keepDialling returns an error only if the peer leads, and refuses this worker.
 func (m *Mesh) keepDialling(ctx context.Context, peer registry.Member) error {
 	ctx, cancel := m.whileMember(ctx, peer.ID)
 	defer cancel(nil)
@@ -155,9 +162,8 @@ func (m *Mesh) keepDialling(ctx context.Context, peer registry.Member) error {
 		if failing.IsZero() {
 			failing = began
 		}
-		refusal, _ := errors.AsType[*reply](err)
 		lasting := time.Since(failing) > m.session.TTL()+time.Second
-		if errors.Is(err, ErrRefused) && (lasting || refusal != nil && refusal.Final) && m.session.View().Members[0].ID == peer.ID {
+		if isHopeless(err, lasting) && m.session.View().Members[0].ID == peer.ID {
 			return fmt.Errorf("joining worker %q at %s: %w", peer.Name, peer.Address, err)
 		}
 		if !warned && (lasting || errors.Is(err, ErrRefused)) {
@@ -235,7 +241,7 @@ func (m *Mesh) hear(ctx context.Context, conn net.Conn) (registry.Member, error)
 		if member, ok := view.Find(peer.From); ok {
 			return member, nil
 		} else if view.Gone(peer.From) {
-			return member, &reply{Refusal: "the joining worker is not registered in etcd"}
+			return member, &reply{Refusal: "the joining worker is not registered in etcd", Outdated: true}
 		}
 		select {
 		case <-view.Outdated.Done():

@@ -9,7 +9,6 @@ import (
 	"encoding/pem"
 	"net"
 	"net/url"
-	"sync"
 	"testing"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 )
 
 // An Etcd is one server in this process, which grants leases of a second.
@@ -63,8 +63,8 @@ func (e *Etcd) Stop() {
 }
 
 // Client returns a new client, which is closed with the test.
-func (e *Etcd) Client() *clientv3.Client {
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{e.Address}, Logger: zap.NewNop()})
+func (e *Etcd) Client(options ...grpc.DialOption) *clientv3.Client {
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{e.Address}, Logger: zap.NewNop(), DialOptions: options})
 	require.NoError(e.t, err)
 	e.t.Cleanup(func() { client.Close() })
 	return client
@@ -92,33 +92,6 @@ func (k Key) TLS() *tls.Config {
 	trusted := x509.NewCertPool()
 	trusted.AppendCertsFromPEM(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: k.Certificate}))
 	return &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{k.Certificate}, PrivateKey: k.Private}}, RootCAs: trusted}
-}
-
-// A Cutter is a listener that can break the connections that it has accepted.
-type Cutter struct {
-	net.Listener
-	accepted sync.Map
-}
-
-// Accept implements [net.Listener].
-func (c *Cutter) Accept() (net.Conn, error) {
-	conn, err := c.Listener.Accept()
-	if err == nil {
-		c.accepted.Store(conn, nil)
-	}
-	return conn, err
-}
-
-// Cut closes the connections that have been accepted so far.
-func (c *Cutter) Cut() {
-	var conns []net.Conn // first, or a peer that dials again at once is cut twice
-	for conn := range c.accepted.Range {
-		conns = append(conns, conn.(net.Conn))
-	}
-	for _, conn := range conns {
-		c.accepted.Delete(conn)
-		conn.Close()
-	}
 }
 
 // Listen returns a listener on loopback, which is closed with the test.

@@ -81,13 +81,7 @@ func TestFaults(t *testing.T) {
 	for _, p := range c.workers {
 		require.NoError(t, p.wait())
 	}
-	want, err := shape.Want(t.Context(), t.TempDir())
-	require.NoError(t, err)
-	got, err := shape.Lines()
-	require.NoError(t, err)
-	require.Len(t, want, (shape.Wide+shape.Lanes)*shape.Records+shape.Batch*batchRecords)
-	require.Equal(t, len(want), len(got))
-	require.True(t, slices.Equal(want, got))
+	shape.Check(t)
 }
 
 // awaitCalm waits until the workers agree, every task is on one of them, and the sinks commit.

@@ -13,7 +13,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/headrace/headrace/dataflow"
 	"github.com/headrace/headrace/failover"
@@ -97,28 +100,30 @@ func (s Shape) isHurried() bool {
 	return err == nil
 }
 
-// Lines returns those that have been committed, sorted.
-func (s Shape) Lines() (lines []string, err error) {
-	files, err := os.ReadDir(s.path("out"))
-	for _, file := range files {
-		text, readErr := os.ReadFile(s.path("out", file.Name()))
-		lines, err = slices.AppendSeq(lines, strings.Lines(string(text))), errors.Join(err, readErr)
-	}
-	slices.Sort(lines)
-	return lines, err
+// Check fails the test unless the output is that of a run in one process, with no fault.
+func (s Shape) Check(t testing.TB) {
+	t.Helper()
+	got := s.committed(t)
+	s.Dir = t.TempDir()
+	job, err := s.Job(Config(), func(*dataflow.Task, Moment) error { return nil })
+	require.NoError(t, errors.Join(err, s.Hurry()))
+	require.NoError(t, job.Run(t.Context(), nil))
+	want := s.committed(t)
+	require.Equal(t, (s.Wide+s.Lanes)*s.Records+s.Batch*batchRecords, len(want))
+	require.Equal(t, len(want), len(got), "lines")
+	require.True(t, slices.Equal(want, got), "the lines differ")
 }
 
-// Want returns the output of a run in one process, with no fault, in another folder.
-func (s Shape) Want(ctx context.Context, dir string) ([]string, error) {
-	s.Dir = dir
-	job, err := s.Job(Config(), func(*dataflow.Task, Moment) error { return nil })
-	if err = errors.Join(err, s.Hurry()); err != nil {
-		return nil, err
+func (s Shape) committed(t testing.TB) (lines []string) {
+	files, err := os.ReadDir(s.path("out"))
+	require.NoError(t, err)
+	for _, file := range files {
+		text, err := os.ReadFile(s.path("out", file.Name()))
+		require.NoError(t, err)
+		lines = slices.AppendSeq(lines, strings.Lines(string(text)))
 	}
-	if err := job.Run(ctx, nil); err != nil {
-		return nil, err
-	}
-	return s.Lines()
+	slices.Sort(lines)
+	return lines
 }
 
 type job struct {

@@ -96,10 +96,10 @@ func work(encoded string) error {
 	if err := errors.Join(jobErr, clientErr, listenErr); err != nil {
 		return err
 	}
-	cutter := &testbed.Cutter{Listener: listener}
+	cutter := new(testbed.Cutter)
 	config := cluster.DefaultConfig()
 	config.Job, config.Name, config.Workers, config.Lease = "trial", b.Name, b.Workers, b.Lease
-	config.Etcd, config.Listener, config.TLS, config.Store = client, cutter, b.Key.TLS(), cluster.SharedFolder(b.Store)
+	config.Etcd, config.Listener, config.TLS, config.Store = client, cutter.Listener(listener), b.Key.TLS(), cluster.SharedFolder(b.Store)
 	worker, err := cluster.NewWorker(job, config)
 	if err != nil {
 		return err
