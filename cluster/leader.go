@@ -25,6 +25,7 @@ import (
 type leader struct {
 	*Worker
 	session *registry.Session
+	mesh    *mesh.Mesh
 	inbox   *mailbox.Box[func()]
 	// chores wait for etcd, one after the other: no attempt starts ahead of the history that counts it.
 	chores  *mailbox.Box[func()]
@@ -52,9 +53,9 @@ type leader struct {
 	coordinator *checkpoint.Coordinator
 }
 
-func newLeader(w *Worker, session *registry.Session) *leader {
+func newLeader(w *Worker, session *registry.Session, links *mesh.Mesh) *leader {
 	return &leader{
-		Worker: w, session: session, inbox: mailbox.New[func()](), chores: mailbox.New[func()](),
+		Worker: w, session: session, mesh: links, inbox: mailbox.New[func()](), chores: mailbox.New[func()](),
 		history: session.Cell(registry.History), settling: map[int]chan struct{}{},
 		seats: seating{placedAt: map[failover.Region]recovery.Worker{}}, memory: map[failover.Task]int64{},
 	}

@@ -33,10 +33,10 @@ type life struct {
 
 func newLife(w *Worker, session *registry.Session) *life {
 	l := &life{Worker: w, session: session, orders: mailbox.New[letter[toWorker]]()}
-	l.leader = newLeader(w, session)
 	l.mesh = mesh.New(session, mesh.Config{
 		Identity: w.identity(), TLS: w.config.TLS, SegmentSize: w.budget.SegmentSize(), Remote: w.config.Remote, OnLink: l.onLink,
 	})
+	l.leader = newLeader(w, session, l.mesh)
 	return l
 }
 

@@ -25,7 +25,7 @@ import (
 
 func TestMain(m *testing.M) {
 	slog.SetDefault(slog.New(slog.DiscardHandler)) // the tests look at events instead
-	_ = flag.Set("test.parallel", "4") // they mostly wait; the command line has the last word
+	_ = flag.Set("test.parallel", "4")             // they mostly wait; the command line has the last word
 	os.Exit(m.Run())
 }
 

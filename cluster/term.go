@@ -27,7 +27,7 @@ type record struct {
 // A term is what a leader knows of its time in office.
 type term struct {
 	inherited record
-	// gatherUntil is how long it waits for the workers that are registered.
+	// gatherUntil is how long it waits for workers to join.
 	gatherUntil time.Time
 	started     bool // its first machine
 	underway    bool // it no longer waits for Config.Workers
@@ -120,12 +120,13 @@ func (l *leader) coordinate(coordinator *checkpoint.Coordinator) {
 	}
 }
 
-// startIfGathered waits for every registered worker, or the first to join would get all the tasks.
+// startIfGathered waits for the workers that are still stopping the last leader's tasks, or
+// the first to join would get them all. One without a link may be dead, with lease to spare.
 func (l *leader) startIfGathered() {
 	if l.term == nil || l.term.started || l.resigning {
 		return
 	}
-	absent := func(m registry.Member) bool { return !l.seats.has(m.ID) }
+	absent := func(m registry.Member) bool { return !l.seats.has(m.ID) && l.mesh.Reaches(m.ID) }
 	if slices.ContainsFunc(l.session.View().Members, absent) && time.Now().Before(l.term.gatherUntil) {
 		return
 	}

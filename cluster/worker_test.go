@@ -74,6 +74,15 @@ func (r *rig) isFlowingOn(workers ...*worker) bool {
 	})
 }
 
+func TestSuccessorDoesNotWaitForTheLeaseOfADeadWorker(t *testing.T) {
+	r := newRig(t, trial.Shape{Wide: 3})
+	r.config.Lease, r.config.Remote.Timeout = time.Hour, time.Hour
+	w := r.start(3)
+	r.requireRestarts(w[2].kill, r.allTasks()...)
+	r.requireRestarts(func() { w[0].handOver(t) }, r.allTasks()...)
+	r.finish(w[1])
+}
+
 func TestAllWorkersStopAtOnce(t *testing.T) {
 	r := newRig(t, trial.Shape{Wide: 3, Lanes: 3})
 	r.settings.Supervisor.Strategy, r.config.HandOver = restart.None{}, time.Hour

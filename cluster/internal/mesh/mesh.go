@@ -88,6 +88,13 @@ func (m *Mesh) Run(ctx context.Context, accepted <-chan net.Conn) error {
 	}
 }
 
+// Reaches reports whether there is a link to a worker now.
+func (m *Mesh) Reaches(id registry.ID) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.links[id] != nil && !m.links[id].Broken()
+}
+
 // Await returns a link to a worker that has not broken, once there is one. It fails
 // with [ErrGone] if there never will be.
 func (m *Mesh) Await(ctx context.Context, id registry.ID) (*Link, error) {
