@@ -60,6 +60,7 @@ func BenchmarkRecovery(b *testing.B) {
 		b.ReportMetric(float64(all)/float64(b.N), "ns/op")
 		b.ReportMetric(float64(first)/float64(b.N), "first-ns/op")
 	})
+	b.Run("worker/impl=headrace", recoverWorker)
 }
 
 // startKeyedJob runs a chain of operators, joined all-to-all, until the benchmark ends.
