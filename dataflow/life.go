@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/headrace/headrace/exchange"
 	"github.com/headrace/headrace/internal/signal"
@@ -16,8 +17,8 @@ func (t *Task) live(ctx context.Context) (err error) {
 	t.ctx = ctx
 	defer func() {
 		t.stopTicker()
-		for i := len(t.deferred) - 1; i >= 0; i-- {
-			if failed := t.deferred[i](); failed != nil {
+		for _, v := range slices.Backward(t.deferred) {
+			if failed := v(); failed != nil {
 				err = errors.Join(err, failed)
 			}
 		}

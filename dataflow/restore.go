@@ -59,7 +59,7 @@ type watchedReader struct {
 
 func (r *watchedReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // never wrapped
+	if err != nil && err != io.EOF {
 		r.failure = err
 	}
 	return n, err

@@ -65,7 +65,7 @@ func (t *Task) prepare() error {
 }
 
 func (t *Task) newReport(barrier uint64) checkpoint.Report {
-	return checkpoint.Report{TaskState: checkpoint.TaskState{Operator: t.Operator, Index: t.Index, Attempt: t.Attempt, Barrier: barrier}}
+	return checkpoint.Report{Operator: t.Operator, Index: t.Index, Attempt: t.Attempt, Barrier: barrier}
 }
 
 func (t *Task) writeState(w io.Writer) error {

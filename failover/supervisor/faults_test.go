@@ -111,7 +111,7 @@ func (s *simulation) run(faults int) {
 	poolConfig.Memory, poolConfig.SegmentSize = 128*64, 64
 	budget, err := pool.NewGlobal(poolConfig)
 	require.NoError(s.t, err)
-	s.buffers, err = budget.NewLocal(pool.LocalConfig{Share: pool.Share{Required: 128, Max: 128}})
+	s.buffers, err = budget.NewLocal(pool.LocalConfig{Required: 128, Max: 128})
 	require.NoError(s.t, err)
 
 	config := supervisor.DefaultConfig()

@@ -109,7 +109,7 @@ func (l *loop) carryOut(ctx context.Context, answers []recovery.Answer) {
 		case recovery.Emit:
 			l.onEvent(answer.Event)
 		case recovery.Start:
-			a := &attempt{RegionAttempt: RegionAttempt{Region: answer.Region, Number: answer.Attempt, graph: l.graph}, setUp: l.setUp}
+			a := &attempt{Region: answer.Region, Number: answer.Attempt, graph: l.graph, setUp: l.setUp}
 			l.attempts[answer.Region] = a
 			a.part.Start(ctx, l.graph, answer, a, l.report)
 		case recovery.Cancel, recovery.Proceed:
