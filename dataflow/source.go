@@ -9,7 +9,7 @@ import (
 
 // Ready is what a source calls before each record, or each few. It waits until the outputs
 // have room, and meanwhile takes checkpoints, commits and ticks. So call it only where the
-// state accounts for exactly what has been written. It costs a few nanoseconds.
+// state accounts for exactly what has been written. It costs about as much as a small write.
 //
 // A task with inputs can call it after its loop, while it writes many results. It must then
 // remove from its state those that it has written.

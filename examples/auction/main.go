@@ -1,7 +1,5 @@
-// Auction joins bids to auctions, and adds them up in windows of event time, in files in
-// D/out. Kill it, and it resumes at any parallelism. It ends by checking the results.
-//
-//	auction [-dir D] [-events N] [-parallelism P] [-rate R]
+// Auction joins bids to auctions, and adds them up in windows of event time, in the
+// folder out of -dir. Kill it, and it resumes at any parallelism. It ends by checking the results.
 package main
 
 import (
@@ -25,7 +23,9 @@ func main() {
 	flag.Int64Var(&o.Events, "events", 10_000_000, "how many bids and auctions to generate")
 	flag.IntVar(&o.Parallelism, "parallelism", 2, "the tasks of each operator after the source")
 	flag.Int64Var(&o.Rate, "rate", 0, "events a second (default: as fast as it goes)")
-	flag.Parse()
+	if flag.Parse(); o.Events < 0 || o.Rate < 0 || flag.NArg() > 0 {
+		log.Fatal("auction: want only flags, and -events and -rate of 0 or more")
+	}
 	if err := run(o); err != nil {
 		log.Fatal("auction: ", err)
 	}
@@ -40,7 +40,7 @@ func run(o job.Options) (err error) {
 		defer os.RemoveAll(o.Dir)
 	}
 	config := dataflow.DefaultConfig()
-	config.Checkpoint.Interval = 100 * time.Millisecond
+	config.Checkpoint.Interval, config.Pool.Memory = 100*time.Millisecond, 1<<30 // a limit, used only as needed
 	auction, err := job.New(o, config)
 	if err != nil {
 		return err

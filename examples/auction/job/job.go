@@ -110,7 +110,7 @@ func (o Options) generate(ctx context.Context, t *dataflow.Task, next *int64) (e
 			err = send(ctx, bids, e.Time, e)
 		}
 		if *next++; err == nil && *next%256 == 0 {
-			if err = t.Watermark(ctx, *next-1); err == nil && o.Rate > 0 {
+			if err = t.Watermark(ctx, *next/windowLength*windowLength-1); err == nil && o.Rate > 0 {
 				_, _, err = t.Await(ctx, time.After(time.Duration(1e9*float64(*next-first)/float64(o.Rate))-time.Since(start)))
 			}
 		}
