@@ -127,12 +127,17 @@ func benchmarkByHand(b *testing.B, record []byte) {
 		return out.Finish()
 	})
 	read := 0
-	for _, err := range sink[0].Records(ctx) {
-		if err != nil {
-			b.Fatal(err)
+	tasks.Go(func() error {
+		count := 0
+		for _, err := range sink[0].Records(ctx) {
+			if err != nil {
+				return err
+			}
+			count++
 		}
-		read++
-	}
+		read = count
+		return nil
+	})
 	require.NoError(b, tasks.Wait())
 	require.Equal(b, b.N, read)
 	require.NoError(b, budget.Close())

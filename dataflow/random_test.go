@@ -17,6 +17,7 @@ import (
 	"github.com/headrace/headrace/checkpoint"
 	"github.com/headrace/headrace/dataflow"
 	"github.com/headrace/headrace/exchange"
+	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/pool"
 	"github.com/headrace/headrace/restart"
 )
@@ -45,7 +46,7 @@ func TestRandomJobsGiveExactOutput(t *testing.T) {
 	}
 	t.Log(happened)
 	if happened["job"] == int(*seeds) { // and not just one seed
-		for _, event := range []string{"crash", "stop", "rescale", "refusal", "restart", "blocking", "lost file"} {
+		for _, event := range []string{"crash", "stop", "rescale", "refusal", "restart", "blocking", "lost file", "given up"} {
 			require.NotZero(t, happened[event], event)
 		}
 	}
@@ -57,6 +58,12 @@ func randomConfig(t *testing.T, seed uint64) dataflow.Config {
 	config.Exchange.Buffers.Floating, config.Exchange.MaxBuffersPerChannel = 1, 2
 	config.Exchange.Debloat.Enabled = seed%5 == 0
 	config.Exchange.Debloat.MinBufferSize, config.Exchange.Debloat.StartingBufferSize = 32, 64
+	if seed%7 == 0 {
+		config.Supervisor.Planner = failover.Full{}
+	}
+	if seed%5 == 1 { // so that many checkpoints are given up
+		config.Checkpoint.Timeout, config.Checkpoint.Tolerated, config.Exchange.MaxSnapshotSize = 20*time.Millisecond, 1<<30, 400
+	}
 	switch seed % 8 {
 	case 1, 2, 3:
 		config.Checkpoint.Mode = exchange.Unaligned
@@ -99,6 +106,7 @@ func runRandomJob(t *testing.T, seed uint64, happened map[string]int) {
 		err = job.Run(ctx, store)
 		stats := job.Stats()
 		happened["restart"] += stats.Recovery.Restarts
+		happened["given up"] += stats.Checkpoints.Failed
 		happened["lost file"] += int(stats.Spill.Lost)
 		happened["blocking"] += int(min(stats.Spill.BytesRead, 1))
 		require.Zero(t, stats.Budget.InUse)

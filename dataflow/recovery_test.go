@@ -339,3 +339,37 @@ func TestARegionKeepsItsShareAndItsNeighboursCommitWhileItRestarts(t *testing.T)
 		require.Equal(t, []int{1, 2, 1}, []int{stats.Tasks[0].Attempt, stats.Tasks[3].Attempt, stats.Tasks[5].Attempt})
 	})
 }
+
+type unsavable struct{ hidden }
+
+func (*unsavable) Save(io.Writer) error { return errFault }
+
+func TestStateThatCannotBeSavedFailsItsTaskInTheEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		config := testConfig(t)
+		config.Supervisor.Strategy = restart.None{}
+		job := newJob(t, "a:1 b:1 a>b", dataflow.Operators{
+			"a": idle(nil),
+			"b": dataflow.Stateful(func(ctx context.Context, t *dataflow.Task, _ *unsavable) error { return discard(ctx, t) }, nil),
+		}, config)
+		require.ErrorContains(t, job.Run(t.Context(), nil), "b[0] declined it: saving its state: "+errFault.Error())
+		require.Equal(t, 1+config.Checkpoint.Tolerated, job.Stats().Checkpoints.Failed)
+	})
+}
+
+func TestCheckpointOnRequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out outbox
+		config := testConfig(t)
+		config.Checkpoint.Interval = 0
+		job := newJob(t, "a:1 b:1 a>b", dataflow.Operators{"a": numbers("b", 9, time.Second), "b": out.sink(nil)}, config)
+		crash := start(t, job, nil)
+		synctest.Sleep(2500 * time.Millisecond)
+		require.Empty(t, out.all())
+		require.NoError(t, job.Checkpoint(t.Context()))
+		synctest.Wait()
+		require.Equal(t, upTo(2), out.all())
+		require.Error(t, crash())
+		require.Error(t, job.Checkpoint(t.Context()))
+	})
+}
