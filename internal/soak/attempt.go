@@ -7,9 +7,9 @@ import (
 	"math/rand/v2"
 	"runtime/debug"
 	"slices"
-	"sync"
 	"sync/atomic"
 
+	"github.com/headrace/headrace/checkpoint"
 	"github.com/headrace/headrace/exchange"
 	"github.com/headrace/headrace/failover/supervisor"
 	"github.com/headrace/headrace/pool"
@@ -20,45 +20,34 @@ var errInjected = errors.New("injected fault")
 // An attempt is one life of all of a job's tasks.
 type attempt struct {
 	*run
-	stages      [][]*task
-	tasks       []*task
-	coordinator *coordinator
+	number        int
+	stages        [][]*task
+	tasks         []*task
+	from          checkpoint.Restore
+	capsSnapshots bool
 	// broken is set just before the fault. No error may come earlier.
 	broken atomic.Bool
 }
 
 func (r *run) setUp(ctx context.Context, region *supervisor.RegionAttempt) (supervisor.Tasks, error) {
-	a := &attempt{run: r}
+	a := &attempt{run: r, number: region.Number}
 	random := r.newRandom(region.Number, 0)
 	a.place(region.Number, random)
-	if err := a.wire(ctx, region); err != nil {
+	if err := a.wire(ctx, region, random); err != nil {
 		if _, short := errors.AsType[*pool.ShortageError](err); !short { // other jobs will make room
 			a.expect(ctx, err)
 		}
 		return nil, err
 	}
 	r.latest.Store(a)
-	if r.stored != nil {
-		r.tally.Restores++
-		if r.stored.hasDataInFlight {
-			r.tally.Replays++
-		}
+	if err := a.begin(ctx, region); err != nil {
+		a.expect(ctx, err)
+		return nil, err
 	}
 	if r.faultsUsed < len(r.Faults) {
 		victim := pick(random, a.tasks...)
 		victim.stepsToFault = 1 + random.IntN(r.Records/r.Stages[victim.stage]/2)
 	}
-
-	a.coordinator = newCoordinator(a, r.newRandom(region.Number, 1))
-	var coordinating sync.WaitGroup
-	coordinating.Go(func() { a.expect(ctx, a.coordinator.run(ctx)) })
-	region.Defer(func() error {
-		coordinating.Wait()
-		for _, t := range a.tasks {
-			r.tally.CancelledCalls += t.cancelledCalls
-		}
-		return nil
-	})
 	tasks := supervisor.Tasks{}
 	for stage, lanes := range a.stages {
 		tasks[operator(stage)] = func(ctx context.Context, at supervisor.Attempt) error {
@@ -68,11 +57,35 @@ func (r *run) setUp(ctx context.Context, region *supervisor.RegionAttempt) (supe
 	return tasks, nil
 }
 
+func (a *attempt) begin(ctx context.Context, region *supervisor.RegionAttempt) (err error) {
+	if a.from, err = a.coordinator.Begin(ctx, region.Region, a.number); err != nil {
+		return err
+	}
+	context.AfterFunc(ctx, func() { a.coordinator.Cancel(region.Region, a.number) })
+	region.Defer(func() error {
+		for _, t := range a.tasks {
+			t.saving.Wait()
+		}
+		return nil
+	})
+	var restores, replays, finished int
+	for _, states := range a.from.States {
+		restores = 1
+		for _, s := range states {
+			if replays = max(replays, min(len(s.InFlight), 1)); s.Finished {
+				finished = 1
+			}
+		}
+	}
+	a.count(func(tally *Tally) { tally.Add(Tally{Restores: restores, Replays: replays, WithFinished: finished}) })
+	return nil
+}
+
 func (a *attempt) place(number int, random *rand.Rand) {
 	a.stages = make([][]*task, len(a.Stages))
 	for stage, lanes := range a.Stages {
 		for index := range lanes {
-			t := &task{attempt: a, id: len(a.tasks), stage: stage, index: index}
+			t := &task{attempt: a, id: len(a.tasks), stage: stage, index: index, posted: make(chan struct{}, 1)}
 			t.host = [...]int{Local: 0, Remote: stage % 2, Mixed: random.IntN(2)}[a.Placement]
 			t.random = a.newRandom(number, 2+t.id)
 			a.stages[stage], a.tasks = append(a.stages[stage], t), append(a.tasks, t)
@@ -80,14 +93,23 @@ func (a *attempt) place(number int, random *rand.Rand) {
 	}
 }
 
-func (a *attempt) wire(ctx context.Context, region *supervisor.RegionAttempt) (err error) {
+// wire gives each attempt settings of its own, and in some each task.
+func (a *attempt) wire(ctx context.Context, region *supervisor.RegionAttempt, random *rand.Rand) (err error) {
 	if err := a.cluster.beginAttempt(ctx); err != nil {
 		return err
 	}
+	var config exchange.Config
+	uniform := random.IntN(3) > 0
 	for _, t := range a.tasks {
 		budget := a.cluster.Budgets[t.host]
+		if t.id == 0 || !uniform {
+			config = RandomConfig(random, budget.SegmentSize())
+		}
+		if random.IntN(8*len(a.tasks)) == 0 {
+			config.MaxSnapshotSize, a.capsSnapshots = int64(8*budget.SegmentSize()), true
+		}
 		if t.stage+1 < len(a.stages) {
-			if t.out, err = exchange.NewWriter(budget, a.Stages[t.stage+1], a.Exchange); err != nil {
+			if t.out, err = exchange.NewWriter(budget, a.Stages[t.stage+1], config); err != nil {
 				return err
 			}
 			region.Defer(t.out.Close)
@@ -99,7 +121,7 @@ func (a *attempt) wire(ctx context.Context, region *supervisor.RegionAttempt) (e
 					return err
 				}
 			}
-			if t.in, err = exchange.NewGate(budget, channels, a.Exchange); err != nil {
+			if t.in, err = exchange.NewGate(budget, channels, config); err != nil {
 				return err
 			}
 			region.Defer(t.in.Close)
@@ -138,7 +160,7 @@ func (a *attempt) expect(ctx context.Context, err error) {
 func (a *attempt) inject(t *task) error {
 	fault := a.Faults[a.faultsUsed]
 	a.faultsUsed++
-	a.tally.Faults[fault]++
+	a.count(func(tally *Tally) { tally.Faults[fault]++ })
 	a.broken.Store(true)
 	switch {
 	case fault == Panic:

@@ -26,7 +26,7 @@ const (
 	Aligned Style = iota
 	Unaligned
 	Deadline   // aligned, and soon unaligned
-	Counted    // completed and thrown away
+	Counted    // thrown away once it reaches a sink
 	Cancelled  // some sources cancel it
 	Superseded // some sources miss it, and the next one follows
 )
@@ -47,23 +47,20 @@ type Job struct {
 	Seed uint64
 	// Stages holds the number of tasks in each, from the sources to the sinks.
 	Stages []int
-	// Records is what the first source writes. Later ones write less, and so finish early.
+	// Records is what the first source writes. Later ones write less, and any may
+	// stop short when a checkpoint begins.
 	Records   int
 	Placement Placement
 	// Styles are drawn from for each checkpoint. If it is empty, none is taken.
 	Styles []Style
 	// Faults has one entry for each of the first attempts.
-	Faults   []Fault
-	Exchange exchange.Config
+	Faults []Fault
 }
 
 // RandomJob returns the job that a seed stands for.
-func RandomJob(seed uint64, segmentSize int) Job {
+func RandomJob(seed uint64) Job {
 	random := rand.New(rand.NewPCG(seed, 0))
-	job := Job{
-		Seed: seed, Records: 300 + random.IntN(900), Placement: pick(random, Local, Remote, Mixed, Mixed),
-		Exchange: randomConfig(random, segmentSize),
-	}
+	job := Job{Seed: seed, Records: 300 + random.IntN(900), Placement: pick(random, Local, Remote, Mixed, Mixed)}
 	for range 3 + random.IntN(2) {
 		job.Stages = append(job.Stages, 1+random.IntN(3))
 	}
@@ -76,16 +73,15 @@ func RandomJob(seed uint64, segmentSize int) Job {
 	return job
 }
 
-func randomConfig(random *rand.Rand, segmentSize int) exchange.Config {
+// RandomConfig returns settings that are often much tighter than the defaults.
+func RandomConfig(random *rand.Rand, segmentSize int) exchange.Config {
 	config := exchange.DefaultConfig()
 	config.Buffers.PerChannel = pick(random, 0, 0, 1, 2)
 	config.Buffers.Floating = pick(random, 1, 2, 8)
 	config.MaxBuffersPerChannel = pick(random, 1, 3, 10)
 	config.Overdraft = pick(random, 0, 1, 5)
 	config.FlushTimeout = pick(random, 0, 200*time.Microsecond, 100*time.Millisecond, exchange.NeverFlush)
-	if random.IntN(8) == 0 {
-		config.MaxSnapshotSize = int64(8 * segmentSize)
-	}
+	config.GrowBuffers = random.IntN(4) > 0
 	config.Debloat.Enabled = random.IntN(2) == 0
 	config.Debloat.Policy = pick[debloat.Policy](random, debloat.Adaptive{}, debloat.Adaptive{}, debloat.Classic{})
 	config.Debloat.Target = pick(random, time.Millisecond, 5*time.Millisecond)
@@ -107,6 +103,28 @@ const keys = 16
 func streamOf(source, seq int) int { return source*keys + seq%keys }
 
 func (j Job) recordsOf(source int) int { return j.Records - source*j.Records/4 }
+
+func (j Job) draw(purpose, n uint64) *rand.Rand { return rand.New(rand.NewPCG(j.Seed^purpose<<60, n)) }
+
+// readsPieces holds for every attempt, as a task's state can have half a record.
+func (j Job) readsPieces(task int) bool { return j.draw(1, uint64(task)).IntN(4) == 0 }
+
+func (j Job) styleOf(barrier uint64) Style { return pick(j.draw(2, barrier), j.Styles...) }
+
+func (j Job) barrierOf(id uint64) exchange.Barrier {
+	barrier, random := exchange.Barrier{ID: id}, j.draw(3, id)
+	switch j.styleOf(id) {
+	case Unaligned:
+		barrier.Mode = exchange.Unaligned
+	case Deadline:
+		barrier.Deadline = time.Now().Add(pick(random, 0, upTo(random, 200*time.Microsecond), upTo(random, 2*time.Millisecond)))
+	case Counted:
+		barrier.Mode = exchange.Counted
+	case Cancelled, Superseded:
+		barrier.Mode = pick(random, exchange.Aligned, exchange.Counted, exchange.Unaligned)
+	}
+	return barrier
+}
 
 // route returns the task of a stage that a stream goes to. One key goes to every sink.
 func (j Job) route(stream, stage int) int {

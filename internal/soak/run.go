@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
+	"os"
 	"runtime/pprof"
 	"strconv"
 	"strings"
@@ -12,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/headrace/headrace/checkpoint"
 	"github.com/headrace/headrace/exchange"
 	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/failover/supervisor"
@@ -32,11 +35,15 @@ type Tally struct {
 	Faults        [Cut + 1]int
 	// Checkpoints counts those that were completed, and Aborted the others.
 	Checkpoints, Aborted int
-	// Restores counts the attempts that began from a checkpoint, and Replays those
-	// whose checkpoint held data in flight.
-	Restores, Replays int
-	CancelledCalls    int
-	Slowest           time.Duration // of the jobs
+	// EndsInCheckpoint counts the sources that stopped as one began, and GateTriggers
+	// the barriers that began at a gate.
+	EndsInCheckpoint, GateTriggers int
+	// Restores counts the attempts that began from a checkpoint, Replays those whose
+	// checkpoint held data in flight, and WithFinished those in which a task had finished.
+	Restores, Replays, WithFinished int
+	// CancelledCalls were given up, and Abandoned records were half read by then.
+	CancelledCalls, Abandoned int
+	Slowest                   time.Duration // of the jobs
 }
 
 // Add adds other to t.
@@ -50,6 +57,10 @@ func (t *Tally) Add(other Tally) {
 	t.Aborted += other.Aborted
 	t.Restores += other.Restores
 	t.Replays += other.Replays
+	t.EndsInCheckpoint += other.EndsInCheckpoint
+	t.GateTriggers += other.GateTriggers
+	t.WithFinished += other.WithFinished
+	t.Abandoned += other.Abandoned
 	t.CancelledCalls += other.CancelledCalls
 	t.Slowest = max(t.Slowest, other.Slowest)
 }
@@ -62,11 +73,20 @@ type run struct {
 	// violate ends the run for something that must not happen.
 	violate context.CancelCauseFunc
 
+	store       checkpoint.Store
+	coordinator *checkpoint.Coordinator
+
 	faultsUsed int
-	lastID     uint64
-	stored     *checkpoint             // nil before the first
 	latest     atomic.Pointer[attempt] // that was wired
-	tally      Tally
+
+	counting sync.Mutex
+	tally    Tally
+}
+
+func (r *run) count(change func(*Tally)) {
+	r.counting.Lock()
+	defer r.counting.Unlock()
+	change(&r.tally)
 }
 
 // Run runs a job to its end. It fails if a record is lost, doubled, damaged or
@@ -167,11 +187,46 @@ func (r *run) supervise(ctx context.Context) error {
 		return err
 	}
 	config := supervisor.DefaultConfig()
-	config.Strategy = restart.FixedDelay{Attempts: restart.Unlimited, Delay: time.Millisecond}
+	config.Strategy, config.OnEvent = restart.FixedDelay{Attempts: restart.Unlimited, Delay: time.Millisecond}, func(supervisor.Event) {}
 	if r.supervised, err = supervisor.New(graph, r.setUp, config); err != nil {
 		return err
 	}
-	return r.supervised.Run(ctx)
+	dir, err := os.MkdirTemp("", "soak")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	folder, err := checkpoint.OpenFolder(dir)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	r.store = folder
+	return r.coordinate(ctx, graph)
+}
+
+// coordinate takes checkpoints for as long as the supervised job runs.
+func (r *run) coordinate(ctx context.Context, graph *failover.Graph) (err error) {
+	config := checkpoint.DefaultConfig()
+	if config.Interval, config.Tolerated = 0, math.MaxInt; len(r.Styles) > 0 {
+		config.Interval = time.Microsecond + upTo(r.newRandom(0, 0), 3*time.Millisecond)
+	}
+	if r.coordinator, err = checkpoint.NewCoordinator(ctx, r.store, graph, config, r.deliver); err != nil {
+		return err
+	}
+	coordinating, stop := context.WithCancel(ctx)
+	var coordinator sync.WaitGroup
+	coordinator.Go(func() {
+		if err := r.coordinator.Run(coordinating); err != nil {
+			r.violate(err)
+		}
+	})
+	err = r.supervised.Run(ctx)
+	stop()
+	coordinator.Wait()
+	stats := r.coordinator.Stats()
+	r.count(func(tally *Tally) { tally.Checkpoints, tally.Aborted = stats.Completed, stats.Failed })
+	return err
 }
 
 func (r *run) newRandom(attempt, purpose int) *rand.Rand {
@@ -182,15 +237,15 @@ func (r *run) newRandom(attempt, purpose int) *rand.Rand {
 // have checked all before it.
 func (r *run) checkTotals() error {
 	want := make([]int, r.Stages[0]*keys)
-	for source := range r.Stages[0] {
-		for seq := range r.recordsOf(source) {
+	for source, t := range r.latest.Load().stages[0] {
+		for seq := range t.state.Last {
 			want[streamOf(source, seq)]++
 			r.tally.Records++
 		}
 	}
 	last := len(r.Stages) - 1
 	for _, sink := range r.latest.Load().stages[last] {
-		for stream, got := range sink.state.seen {
+		for stream, got := range sink.state.Seen {
 			want := want[stream]
 			if target := r.route(stream, last); target != sink.index && target != exchange.All {
 				want = 0

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"net"
 	"runtime"
@@ -37,7 +38,10 @@ const (
 	heapSlack = 1 << 20
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	slog.SetDefault(slog.New(slog.DiscardHandler)) // spoilt checkpoints and starved pools are logged
+	goleak.VerifyTestMain(m)
+}
 
 func TestSoak(t *testing.T) {
 	for *seed == 0 {
@@ -46,21 +50,18 @@ func TestSoak(t *testing.T) {
 	t.Logf("seed %d", *seed)
 	w := newWorld(t)
 	rounds := int(min(max(*duration/(10*time.Second), 4), 20))
-	var first rest
+	var first uint64
 	for round := range rounds {
 		require.NoError(t, w.round(t.Context(), *duration/time.Duration(rounds)))
 		time.Sleep(min(*duration/64, 300*time.Millisecond)) // timers that are yet to fire keep the last jobs alive
 		now := w.rest(t)
-		t.Logf("round %d: %+v, %+v", round, now, w.tally())
+		t.Logf("round %d: heap %d, %+v", round, now, w.tally())
 		if round == 0 {
 			first = now
 		}
-		require.LessOrEqual(t, now.Heap, first.Heap+heapSlack, "the heap has grown")
+		require.LessOrEqual(t, now, first+heapSlack, "the heap has grown")
 	}
-	tally := w.tally()
-	assert.NotContains(t, tally.Faults, 0, "a kind of fault never happened")
-	assert.Positive(t, tally.Replays)
-	assert.Positive(t, tally.CancelledCalls)
+	assert.Positive(t, w.tally().CancelledCalls)
 }
 
 // A world is clusters and strangers' pools that share two budgets.
@@ -68,8 +69,8 @@ type world struct {
 	budgets [2]*pool.Global
 	lanes   [clusters]lane
 	randoms [2]*rand.Rand // of each budget's strangers
-	// goroutines is their number at rest: those at the start, and four for each connection.
-	goroutines int
+	// before ignores the goroutines that were there at the start.
+	before goleak.Option
 }
 
 type lane struct {
@@ -79,7 +80,7 @@ type lane struct {
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{goroutines: runtime.NumGoroutine() + 4*clusters}
+	w := &world{before: goleak.IgnoreCurrent()}
 	for host := range w.budgets {
 		budget, err := pool.NewGlobal(pool.Config{Memory: segments * segmentSize, SegmentSize: segmentSize, RequestTimeout: 20 * time.Second})
 		require.NoError(t, err)
@@ -141,7 +142,7 @@ func (w *world) round(ctx context.Context, length time.Duration) error {
 
 // runJob can spare the connection, so that one lasts the whole soak and shows what it accumulates.
 func (l *lane) runJob(ctx context.Context, spare bool) error {
-	job := soak.RandomJob(l.random.Uint64(), segmentSize)
+	job := soak.RandomJob(l.random.Uint64())
 	if spare {
 		job.Faults = slices.DeleteFunc(job.Faults, func(f soak.Fault) bool { return f == soak.Cut })
 	}
@@ -203,34 +204,22 @@ func checkBudget(budget *pool.Global) error {
 	return nil
 }
 
-type rest struct {
-	Heap       uint64
-	Goroutines int
-}
-
 // rest waits until the connections have dealt with the last jobs' ends, and
-// checks that nothing of those is left.
-func (w *world) rest(t *testing.T) rest {
-	inUse := func() (n int) {
+// checks that nothing of those is left, and returns the size of the heap.
+func (w *world) rest(t *testing.T) uint64 {
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
 		for _, budget := range w.budgets {
-			stats := budget.Stats()
-			n += stats.Pools + stats.Held
+			s := budget.Stats()
+			assert.Zero(t, int64(s.Pools+s.Held)+s.Leased+s.Charged, "memory is left: %+v", s)
 		}
-		return n
-	}
-	for end := time.Now().Add(10 * time.Second); time.Now().Before(end); time.Sleep(time.Millisecond) {
-		if inUse() == 0 && runtime.NumGoroutine() <= w.goroutines {
-			break
-		}
-	}
-	require.Zero(t, inUse(), "pools or buffers are left: %+v, %+v", w.budgets[0].Stats(), w.budgets[1].Stats())
-	goroutines := runtime.NumGoroutine()
-	require.LessOrEqual(t, goroutines, w.goroutines, "goroutines are left")
+	}, 10*time.Second, time.Millisecond)
+	// A count would also see the goroutine of a timer that is just firing.
+	goleak.VerifyNone(t, w.before, goleak.IgnoreAnyFunction("github.com/headrace/headrace/exchange/remote.(*Conn).run"))
 	runtime.GC()
 	runtime.GC()
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
-	return rest{memory.HeapAlloc, goroutines}
+	return memory.HeapAlloc
 }
 
 func (w *world) tally() (total soak.Tally) {

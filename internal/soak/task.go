@@ -1,16 +1,16 @@
 package soak
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/headrace/headrace/checkpoint"
 	"github.com/headrace/headrace/exchange"
 	"github.com/headrace/headrace/internal/exchangetest"
 )
@@ -23,28 +23,39 @@ type task struct {
 	in                     *exchange.Gate
 	out                    *exchange.Writer
 
-	state          state
-	lastBarrier    uint64
-	stepsToFault   int
-	cancelledCalls int
+	state               state
+	ended               []bool // channels, in this attempt
+	lastBarrier         uint64
+	finished, committed bool
+	stepsToFault        int
+	saving              sync.WaitGroup
+
+	posted chan struct{}
+	mu     sync.Mutex
+	orders []checkpoint.Order
 }
 
 // state is what a task has done. A checkpoint that cuts the streams anywhere but
 // where it says makes these counts disagree with what follows.
 type state struct {
-	written        int   // records, by a source
-	seen           []int // records of each stream
-	sent, received []int // records and events on each channel
+	Written, Last  int      // a source's records so far, and in all
+	Seen           []int    // records of each stream
+	Sent, Received []int    // records and events on each channel
+	Pieces         [][]byte // of each channel's unfinished record
 }
 
-func (s state) clone() state {
-	return state{s.written, slices.Clone(s.seen), slices.Clone(s.sent), slices.Clone(s.received)}
+func (t *task) newState() state {
+	most := slices.Max(t.Stages)
+	return state{
+		Last: t.recordsOf(t.index), Seen: make([]int, t.Stages[0]*keys),
+		Sent: make([]int, most), Received: make([]int, most), Pieces: make([][]byte, most),
+	}
 }
 
 func (t *task) String() string { return fmt.Sprintf("%s[%d]", operator(t.stage), t.index) }
 
 func (t *task) work(ctx context.Context) error {
-	err := t.restore()
+	err := t.restore(ctx)
 	switch {
 	case err != nil:
 	case t.in == nil:
@@ -56,7 +67,10 @@ func (t *task) work(ctx context.Context) error {
 		err = t.out.Finish()
 	}
 	if err == nil {
-		t.coordinator.finished(t.id, t.state.clone())
+		err = t.awaitCommit(ctx)
+	}
+	if err == nil {
+		t.saving.Wait()
 	}
 	return err
 }
@@ -70,86 +84,72 @@ func (t *task) fail(cause error) {
 	}
 }
 
-func (t *task) restore() (err error) {
-	from := t.coordinator.restoredFrom
-	if from == nil {
-		most := slices.Max(t.Stages)
-		t.state = state{seen: make([]int, t.Stages[0]*keys), sent: make([]int, most), received: make([]int, most)}
-		return nil
-	}
-	part := from.parts[t.id]
-	t.state = part.state.clone()
-	if part.gate != nil {
-		err = t.in.Restore(bytes.NewReader(part.gate))
-	}
-	if part.writer != nil && err == nil {
-		err = t.out.Restore(bytes.NewReader(part.writer))
+func (t *task) produce(ctx context.Context) (err error) {
+	for err == nil && t.state.Written < t.state.Last {
+		select {
+		case <-t.posted:
+			err = t.obey(ctx)
+		case <-t.out.Available():
+			if t.random.IntN(16) > 0 {
+				err = t.produceSome(ctx, 1)
+			} else {
+				err = t.out.Burst(func() error { return t.produceSome(ctx, t.random.IntN(30)) })
+			}
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		}
 	}
 	return err
 }
 
-func (t *task) produce(ctx context.Context) error {
-	for t.state.written < t.recordsOf(t.index) {
-		var err error
-		select {
-		case order := <-t.coordinator.orders[t.index]:
-			if order.cancel {
-				err = t.onAborted(order.ID)
-			} else {
-				err = t.onBarrier(order.Barrier, nil)
-			}
-		case <-t.out.Available():
-			err = t.produceOne(ctx)
-		case <-ctx.Done():
-			err = context.Cause(ctx)
+// produceSome leaves a write that it gave up to its next call, so that a barrier can come between.
+func (t *task) produceSome(ctx context.Context, n int) error {
+	for range min(n, t.state.Last-t.state.Written) {
+		seq := t.state.Written
+		if sent, err := t.trySend(ctx, streamOf(t.index, seq), exchangetest.Record(t.index, seq, t.recordSize())); !sent {
+			return err
 		}
-		if err != nil {
+		t.state.Written++
+		if err := t.afterRecord(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// produceOne leaves a write that it gave up to its next call, so that a barrier can come between.
-func (t *task) produceOne(ctx context.Context) error {
-	segmentSize, size := t.cluster.Budgets[t.host].SegmentSize(), exchangetest.MinRecord
+func (t *task) recordSize() int {
+	most := t.cluster.Budgets[t.host].SegmentSize()
 	switch n := t.random.IntN(200); {
 	case n == 0:
-		size += t.random.IntN(24 * segmentSize)
+		most *= 24
 	case n < 12:
-		size += t.random.IntN(3 * segmentSize)
+		most *= 3
 	default:
-		size += t.random.IntN(segmentSize / 4)
+		most /= 4
 	}
-	seq := t.state.written
-	if sent, err := t.trySend(ctx, streamOf(t.index, seq), exchangetest.Record(t.index, seq, size)); !sent {
-		return err
-	}
-	t.state.written++
-	return t.afterRecord(ctx)
+	return exchangetest.MinRecord + t.random.IntN(most)
 }
 
 func (t *task) consume(ctx context.Context) error {
-	t.in.Handle(exchange.Handlers{Barrier: t.onBarrier, Aborted: t.onAborted, Event: t.onEvent})
-	for {
-		if t.out != nil && t.random.IntN(8) > 0 {
-			if err := t.in.Await(ctx, t.out.Available()); err != nil {
-				return err
-			}
-		}
-		record, err := t.read(ctx)
-		switch {
-		case err == io.EOF: //nolint:errorlint // never wrapped
-			return nil
-		case t.gaveUp(err):
-			continue
-		case err == nil:
-			err = t.process(ctx, record)
-		}
-		if err != nil {
-			return err
-		}
+	t.ended = make([]bool, t.Stages[t.stage-1])
+	t.in.Handle(exchange.Handlers{
+		Barrier:   func(b exchange.Barrier, unread *exchange.Snapshot) error { return t.onBarrier(ctx, b, unread) },
+		Interrupt: func() error { return t.obey(ctx) },
+		Aborted:   t.onAborted, Event: t.onEvent, End: t.onEnd,
+	})
+	err := t.readAll(ctx)
+	if err == nil && slices.Contains(t.ended, false) {
+		return t.wrong("has read to the end, and was told of the end of these channels: %v", t.ended)
 	}
+	return err
+}
+
+func (t *task) onEnd(channel int) error {
+	if t.ended[channel] || len(t.state.Pieces[channel]) > 0 {
+		return t.wrong("channel %d ends twice, or inside a record", channel)
+	}
+	t.ended[channel] = true
+	return nil
 }
 
 func (t *task) process(ctx context.Context, record []byte) error {
@@ -158,11 +158,11 @@ func (t *task) process(ctx context.Context, record []byte) error {
 		return t.wrong("%v", err)
 	}
 	stream := streamOf(source, seq)
-	if want := t.state.seen[stream]; seq/keys != want {
-		return t.wrong("got record %d of stream %d, want %d", seq/keys, stream, want)
+	if want := t.state.Seen[stream]; seq/keys != want || t.ended[t.in.Source()] {
+		return t.wrong("got record %d of stream %d, want %d, and before its channel's end", seq/keys, stream, want)
 	}
-	t.state.seen[stream]++
-	t.state.received[t.in.Source()]++
+	t.state.Seen[stream]++
+	t.state.Received[t.in.Source()]++
 	for sent := t.out == nil; !sent; {
 		if sent, err = t.trySend(ctx, stream, record); err != nil {
 			return err
@@ -193,8 +193,8 @@ func (t *task) step() error {
 
 // sendEvent tells every reader how much has been sent to it.
 func (t *task) sendEvent(ctx context.Context) error {
-	var event []byte
-	for _, sent := range t.state.sent {
+	event := pick(t.random, nil, t.out.AvailableBuffer(0, 4*len(t.state.Sent)))
+	for _, sent := range t.state.Sent {
 		event = binary.LittleEndian.AppendUint32(event, uint32(sent))
 	}
 	t.countSent(exchange.All)
@@ -202,7 +202,7 @@ func (t *task) sendEvent(ctx context.Context) error {
 }
 
 func (t *task) onEvent(event []byte) error {
-	received := &t.state.received[t.in.Source()]
+	received := &t.state.Received[t.in.Source()]
 	if sent := int(binary.LittleEndian.Uint32(event[4*t.index:])); sent != *received {
 		return t.wrong("an event came after %d items of channel %d, want %d", *received, t.in.Source(), sent)
 	}
@@ -213,32 +213,9 @@ func (t *task) onEvent(event []byte) error {
 func (t *task) countSent(target int) {
 	for i := range t.out.Targets() {
 		if target == i || target == exchange.All {
-			t.state.sent[i]++
+			t.state.Sent[i]++
 		}
 	}
-}
-
-func (t *task) onBarrier(b exchange.Barrier, unread *exchange.Snapshot) (err error) {
-	if b.ID <= t.lastBarrier {
-		return t.wrong("got barrier %d after %d", b.ID, t.lastBarrier)
-	}
-	t.lastBarrier = b.ID
-	report := report{state: t.state.clone(), gate: unread}
-	if t.out != nil {
-		if report.writer, err = t.out.Barrier(b); err != nil {
-			return err
-		}
-	}
-	t.coordinator.reached(t.id, b.ID, report)
-	return t.step()
-}
-
-func (t *task) onAborted(id uint64) error {
-	t.coordinator.aborted(id)
-	if t.out == nil {
-		return nil
-	}
-	return t.out.CancelBarrier(id)
 }
 
 // wrong ends the run, even if the attempt is failing already.
