@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -150,7 +149,7 @@ func startPaced(t *testing.T, tr exchangetest.Transport, spec pacedSpec) *pacedJ
 	j.sinkRate, j.changed, j.passed = j.rate, make(chan struct{}), make(chan struct{}, j.sinks)
 	j.read()
 	if tr.IsRemote() && j.roundTrip > 0 {
-		tr.Pair = func(tb testing.TB) (net.Conn, net.Conn) { return laggingPair(tb, j.roundTrip/2) }
+		tr.Pair = exchangetest.Path{RoundTrip: j.roundTrip}.Pair
 	}
 	j.edges = append(j.edges, tr.Connect(t, j.setup(j.sources)))
 	for range j.relays {
@@ -420,38 +419,3 @@ func (j *pacedJob) inTargets(bytes int64) float64 {
 }
 
 func (j *pacedJob) lastGate() *exchange.Gate { return j.edges[j.relays].Gates[0] }
-
-// laggingPair returns the ends of a connection on which bytes take lag to arrive.
-func laggingPair(tb testing.TB, lag time.Duration) (net.Conn, net.Conn) {
-	a, nearA := exchangetest.PipePair(tb)
-	b, nearB := exchangetest.PipePair(tb)
-	type packet struct {
-		data []byte
-		due  time.Time
-	}
-	var pumps sync.WaitGroup
-	carry := func(from, to net.Conn) {
-		wire := make(chan packet, 1<<12)
-		pumps.Go(func() {
-			defer close(wire)
-			for space := make([]byte, 64<<10); ; {
-				n, err := from.Read(space)
-				if err != nil {
-					return
-				}
-				wire <- packet{slices.Clone(space[:n]), time.Now().Add(lag)}
-			}
-		})
-		pumps.Go(func() {
-			defer to.Close()
-			for p := range wire {
-				time.Sleep(time.Until(p.due))
-				_, _ = to.Write(p.data) // once closed, the rest is dropped
-			}
-		})
-	}
-	carry(nearA, nearB)
-	carry(nearB, nearA)
-	tb.Cleanup(pumps.Wait)
-	return a, b
-}

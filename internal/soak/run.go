@@ -209,7 +209,7 @@ func (r *run) supervise(ctx context.Context) error {
 func (r *run) coordinate(ctx context.Context, graph *failover.Graph) (err error) {
 	config := checkpoint.DefaultConfig()
 	if config.Interval, config.Tolerated = 0, math.MaxInt; len(r.Styles) > 0 {
-		config.Interval = time.Microsecond + upTo(r.newRandom(0, 0), 3*time.Millisecond)
+		config.Interval, config.Pause = time.Millisecond, upTo(r.newRandom(0, 0), 3*time.Millisecond)
 	}
 	if r.coordinator, err = checkpoint.NewCoordinator(ctx, r.store, graph, config, r.deliver); err != nil {
 		return err
