@@ -28,6 +28,7 @@ type barrierRig struct {
 	t         *testing.T
 	ctx       context.Context
 	gate      *exchange.Gate
+	handlers  exchange.Handlers
 	log       []string
 	snapshots map[uint64]*exchange.Snapshot // the gate's
 	overtaken map[int]*exchange.Snapshot    // each writer's last
@@ -42,7 +43,7 @@ func rigForBarriers(t *testing.T, edge *exchangetest.Edge, gate int) *barrierRig
 		Edge: edge, t: t, ctx: exchangetest.Context(t), gate: edge.Gates[gate],
 		snapshots: map[uint64]*exchange.Snapshot{}, overtaken: map[int]*exchange.Snapshot{},
 	}
-	r.gate.Handle(exchange.Handlers{
+	r.handlers = exchange.Handlers{
 		Barrier: func(b exchange.Barrier, snapshot *exchange.Snapshot) error {
 			r.snapshots[b.ID] = snapshot
 			mode := map[exchange.Mode]string{exchange.Aligned: "aligned", exchange.Counted: "counted", exchange.Unaligned: "unaligned"}
@@ -57,7 +58,8 @@ func rigForBarriers(t *testing.T, edge *exchangetest.Edge, gate int) *barrierRig
 			r.log = append(r.log, "event "+r.labelOf(event))
 			return nil
 		},
-	})
+	}
+	r.gate.Handle(r.handlers)
 	return r
 }
 

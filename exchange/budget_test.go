@@ -19,7 +19,7 @@ import (
 
 // hoardBudget leaves n segments with a pool that has closed, which a later pool has to wait for.
 func hoardBudget(t *testing.T, budget *pool.Global, n int) (release func(n int)) {
-	hoarder, err := budget.NewLocal(pool.LocalConfig{Share: pool.Share{Required: 1, Max: n}})
+	hoarder, err := budget.NewLocal(pool.LocalConfig{Required: 1, Max: n})
 	require.NoError(t, err)
 	var releases []func()
 	for range n {
@@ -186,7 +186,7 @@ func TestNewPoolGetsItsRequiredBuffersFromIdleChannels(t *testing.T) {
 					start := time.Now()
 					for _, budget := range slices.Compact([]*pool.Global{e.Sending, e.Receiving}) {
 						rest := 10 - budget.Stats().Required
-						newcomer, err := budget.NewLocal(pool.LocalConfig{Share: pool.Share{Required: rest, Max: rest}})
+						newcomer, err := budget.NewLocal(pool.LocalConfig{Required: rest, Max: rest})
 						require.NoError(t, err)
 						for range rest {
 							b, err := newcomer.Get(ctx)

@@ -96,7 +96,7 @@ func newCrowd(t *testing.T, d dice) *crowd {
 }
 
 func (c *crowd) run() {
-	resident, err := c.budget.NewLocal(pool.LocalConfig{Share: pool.Share{Required: residentShare, Max: residentShare}})
+	resident, err := c.budget.NewLocal(pool.LocalConfig{Required: residentShare, Max: residentShare})
 	require.NoError(c.t, err)
 	defer resident.Close()
 	for _, e := range c.edges {
@@ -160,7 +160,7 @@ func (c *crowd) reside(ctx context.Context, d dice, resident *pool.Local) {
 func (c *crowd) borrow(ctx context.Context, d dice) {
 	for ctx.Err() == nil {
 		local, err := c.budget.NewLocal(pool.LocalConfig{
-			Share: pool.Share{Required: borrowerShare, Max: d.pick(borrowerShare, 20)}, Ceiling: pool.Unlimited, Overdraft: d.IntN(3),
+			Required: borrowerShare, Max: d.pick(borrowerShare, 20), Ceiling: pool.Unlimited, Overdraft: d.IntN(3),
 		})
 		if !assert.NoError(c.t, err) {
 			return

@@ -119,9 +119,9 @@ func (t *task) onAborted(id uint64) error {
 }
 
 func (t *task) newReport(barrier uint64) checkpoint.Report {
-	return checkpoint.Report{TaskState: checkpoint.TaskState{
+	return checkpoint.Report{
 		Operator: operator(t.stage), Index: t.index, Attempt: t.number, Barrier: barrier, Finished: t.finished,
-	}}
+	}
 }
 
 func (t *task) decline(id uint64, why string) {
