@@ -106,6 +106,9 @@ func (g *Gate) readFragment(in *input, how manner) (record []byte, more bool, er
 		g.dropPartial(in)
 		if wasLent := in.inPieces; wasLent {
 			if in.inPieces = false; how == inPieces {
+				if len(payload) == 0 && flags&channel.More != 0 {
+					g.pos += size // at the start of a snapshot, it would stand for a begun record
+				}
 				return nil, false, ErrAbandoned
 			}
 		}

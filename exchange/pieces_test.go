@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -112,6 +113,47 @@ func TestPiecesOfSeveralChannelsPassWithoutBeingPutTogether(t *testing.T) {
 		require.ElementsMatch(t, labels, j.log)
 		require.NoError(t, errors.Join(writing[0].Wait(), writing[1].Wait()))
 	})
+}
+
+// Wherever a checkpoint falls, the restored task gets what the first would have got.
+func TestPiecesGoOnAfterACheckpointAtAnyPoint(t *testing.T) {
+	want := []string{"a", "b*600", "abandoned true", "c*600", "abandoned true", "abandoned true", "d"}
+	for before := range 18 {
+		xt.EachSynctest(t, func(t *testing.T, tr xt.Transport) {
+			setup := xt.NewSetup(1, 1)
+			setup.MaxBuffersPerChannel, setup.Buffers.Floating = 30, 30
+			r := newBarrierRig(t, xt.Local, setup)
+			if tr.IsRemote() { // with a gate so small that the writer has to save some
+				lean, budget := setup.Config, xt.Budget(t, 100, 256)
+				lean.Buffers.Floating = 1
+				link, w := tr.Link(t, budget, budget), xt.NewWriter(t, budget, 1, setup.Config)
+				r = rigForBarriers(t, &xt.Edge{
+					Writers: []*exchange.Writer{w}, Gates: []*exchange.Gate{xt.NewGate(t, budget, lean, link.Carry(w.Channel(0)))},
+				}, 0)
+			}
+			for _, step := range want {
+				if step == "abandoned true" {
+					require.Error(t, r.Writers[0].WriteFrom(r.ctx, 0, bytes.NewReader(make([]byte, 300)), 600))
+				} else {
+					record := labelledRecord(step)
+					require.NoError(t, r.Writers[0].WriteFrom(r.ctx, 0, bytes.NewReader(record), len(record)))
+				}
+			}
+			r.send(0)
+			var first joiner
+			first.read(r, before)
+			r.takeUnaligned(1)
+			for _, next := range []*barrierRig{r.restored(1, xt.Local, 64), r.restored(1, xt.Pipe, 4096)} {
+				j := joiner{[2][]byte{bytes.Clone(first.begun[0])}, slices.Clone(first.log)}
+				j.read(next, 1)
+				next.takeUnaligned(2)
+				j.read(next.restored(2, tr, 256), 1000)
+				require.Equal(t, want, j.log, "restored after %d pieces", before)
+			}
+			first.read(r, 1000)
+			require.Equal(t, want, first.log)
+		})
+	}
 }
 
 func TestGatePutsOneLargeRecordTogetherAtATime(t *testing.T) {
