@@ -170,6 +170,26 @@ func TestWriterIsOrdinaryAgainAfterItsLoop(t *testing.T) {
 	})
 }
 
+func TestAwaitInALoopPublishesWhatHandlersWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, stream := xt.Context(t), xt.Stream{Size: 12}
+		g, out, sink := briskRelay(t)
+		g.Handle(exchange.Handlers{Interrupt: func() error { return stream.Write(ctx, out, 0, 3) }})
+		read, thaw := 0, make(chan struct{})
+		task := loop(ctx, g, func([]byte) error {
+			if read++; read == 600 {
+				return g.Await(ctx, thaw)
+			}
+			return nil
+		}, out)
+		synctest.Wait()
+		g.Interrupt()
+		stream.Expect(ctx, t, sink, 3)
+		close(thaw)
+		task.Succeeds(t)
+	})
+}
+
 func (r *barrierRig) logEnds() {
 	handlers := r.handlers
 	handlers.End = func(channel int) error {

@@ -142,7 +142,6 @@ func (g *Gate) Await(ctx context.Context, ready <-chan struct{}) error {
 	}
 	g.enter()
 	defer g.leave()
-	g.publishOutputs()
 	for {
 		err := g.attend()
 		if err == io.EOF { //nolint:errorlint // never wrapped
@@ -151,6 +150,7 @@ func (g *Gate) Await(ctx context.Context, ready <-chan struct{}) error {
 		if err != nil {
 			return err
 		}
+		g.publishOutputs()
 		select {
 		case <-g.wake:
 		case <-ready:
