@@ -51,8 +51,9 @@ func (b *burst) interrupt() {
 // catchUp publishes what a burst has held back of c. The next write hears of any alert.
 func (w *Writer) catchUp(c *cursor) {
 	if c.position != c.published && c.publish() {
-		w.flusher.schedule(c)
-		c.tail.Raise()
+		if c.tail.Raise(); w.flusher.timeout > 0 {
+			c.flush() // the timer has come, and could not see these records
+		}
 	}
 }
 

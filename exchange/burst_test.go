@@ -62,6 +62,26 @@ func TestBurstPublishesBeforeABarrierAFlushOrAWait(t *testing.T) {
 	})
 }
 
+func TestRecordsOfALongBurstDoNotWaitForASecondTimeout(t *testing.T) {
+	for _, writesAgain := range []bool{false, true} {
+		eachBarrierRig(t, xt.NewSetup(1, 1), func(t *testing.T, r *barrierRig) {
+			require.NoError(t, r.Writers[0].Burst(func() error {
+				r.write(0, "a", "b")
+				time.Sleep(time.Millisecond)
+				r.expect("a")
+				if writesAgain {
+					r.write(0, "c")
+					r.expect("b", "c")
+				}
+				return nil
+			}))
+			if !writesAgain {
+				r.expect("b")
+			}
+		})
+	}
+}
+
 func TestBurstLearnsThatItsReaderLeft(t *testing.T) {
 	eachBarrierRig(t, xt.NewSetup(1, 1), func(t *testing.T, r *barrierRig) {
 		require.ErrorIs(t, r.Writers[0].Burst(func() error {

@@ -115,6 +115,7 @@ func (w *Writer) published(c *cursor, alerted bool) error {
 	}
 	if w.burst.isOpen && w.burst.flushes != w.flusher.fired.Load() {
 		w.flushBurst()
+		c.flush() // what it had held back went with this publish
 	}
 	w.flusher.schedule(c)
 	return w.readmit(c)
