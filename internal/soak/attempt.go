@@ -44,7 +44,9 @@ func (r *run) setUp(ctx context.Context, region *supervisor.RegionAttempt) (supe
 		a.expect(ctx, err)
 		return nil, err
 	}
-	if r.faultsUsed < len(r.Faults) {
+	if r.faultsUsed == len(r.Faults)-1 && random.IntN(2) == 0 {
+		pick(random, a.stages[1]...).failsLate = true
+	} else if r.faultsUsed < len(r.Faults) {
 		victim := pick(random, a.tasks...)
 		victim.stepsToFault = 1 + random.IntN(r.Records/r.Stages[victim.stage]/2)
 	}

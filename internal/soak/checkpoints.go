@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -53,6 +54,9 @@ func (t *task) obey(ctx context.Context) error {
 		switch {
 		case order.Kind == checkpoint.Fail:
 			err = t.wrong("was ordered to fail: %s", order.Reason)
+		case order.Kind == checkpoint.Commit && t.failsLate && slices.Contains(t.ended, true):
+			t.failsLate, t.committed = false, order.Final
+			err = t.inject(t)
 		case order.Kind == checkpoint.Commit:
 			t.committed = t.committed || order.Final
 		case t.finished:

@@ -28,6 +28,7 @@ type task struct {
 	lastBarrier         uint64
 	finished, committed bool
 	stepsToFault        int
+	failsLate           bool // at its first commit after the end of a channel
 	saving              sync.WaitGroup
 
 	posted chan struct{}
