@@ -200,7 +200,8 @@ func (a *Allocator) review(channel int) {
 		return
 	}
 	unannounced, terms := r.unannounced(), a.terms(r)
-	if unannounced > 0 && (2*unannounced >= r.held() || unannounced >= max(batch, r.held()/8) || r.ranDry() || r.looseLeft() > 0) ||
+	hidden := r.held()-unannounced <= a.exclusive // a sender that knows of no floating credit would never give it back
+	if unannounced > 0 && (2*unannounced >= r.held() || unannounced >= max(batch, r.held()/8) || r.ranDry() || r.looseLeft() > 0 || hidden) ||
 		terms.Keep < r.told.Keep && 4*terms.Keep < 3*r.outstanding() || terms.InFlight < r.told.InFlight {
 		a.gate.News(channel)
 	}
