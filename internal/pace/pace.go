@@ -35,6 +35,7 @@ type Pacer struct {
 	pings    fifo.Ring[ping]
 	nextPing uint32
 	pinged   ping // the last one
+	answered ping // the last one, with the time of its arrival
 
 	measured  bool
 	roundTrip time.Duration // the least
@@ -101,6 +102,7 @@ func (p *Pacer) Pong(pong Pong, now time.Duration) bool {
 		if asked := p.pings.Pop(); asked.id == pong.Ping {
 			elapsed := now - asked.at
 			p.follow(asked, elapsed, min(max(elapsed-pong.Held, 0), elapsed), pong.ArrivedAt-asked.at)
+			p.answered, p.answered.at = asked, pong.ArrivedAt
 		}
 	}
 	return true
@@ -120,7 +122,12 @@ func (p *Pacer) follow(asked ping, elapsed, roundTrip, oneWay time.Duration) {
 		p.window = max(p.window, 2*asked.inFlight)
 		return
 	}
-	fitting := int64(float64(asked.inFlight) * float64(elapsed-queue+target) / float64(elapsed))
+	rate := float64(asked.inFlight) / float64(elapsed)
+	// A burst queues even if the link was idle before it. Two pings in one queue show what the link can do.
+	if gap := asked.at + oneWay - p.answered.at; gap > 0 && gap <= queue {
+		rate = max(rate, float64(asked.sent-p.answered.sent)/float64(gap))
+	}
+	fitting := int64(rate * float64(elapsed-queue+target))
 	if queue <= target {
 		p.window = max(p.window, fitting)
 	} else {
