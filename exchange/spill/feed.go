@@ -16,6 +16,7 @@ import (
 type feed struct {
 	unread  atomic.Int64 // bytes still in the file
 	allowed atomic.Int64 // segments that a connection has had credit for
+	freed   atomic.Int64 // segments that have come back
 
 	reader    *Reader
 	partition *Partition
@@ -74,6 +75,8 @@ func (f *feed) Advanced(freed buffer.Buffer, _ bool) {
 		f.schedule()
 	} else {
 		freed.Release()
+		f.freed.Inc()
+		signal.Nudge(f.reader.progress)
 	}
 }
 
@@ -88,7 +91,10 @@ func (f *feed) Allow(segments int64) {
 func (f *feed) Backlog() credit.Backlog { return credit.Backlog{Bytes: f.unread.Load()} }
 
 // Closed implements channel.Upstream.
-func (f *feed) Closed() { f.schedule() }
+func (f *feed) Closed() {
+	f.schedule()
+	signal.Nudge(f.reader.progress)
+}
 
 // Resumed implements channel.Upstream. A file has no markers.
 func (*feed) Resumed() {}

@@ -32,7 +32,13 @@ type Reader struct {
 	segmentSize int
 	ready       fifo.Roster[*feed]
 	wake        chan struct{}
+	progress    chan struct{} // a feed has had a segment back, or has closed
 	done        chan struct{}
+
+	// These belong to the goroutine: the last feed to queue part of a large record for a
+	// gate, and how many segments it had then sent.
+	large     *feed
+	largeUpTo int64
 
 	mu     sync.Mutex
 	closed bool
@@ -47,7 +53,7 @@ func (s *Store) NewReader(budget *pool.Global) (*Reader, error) {
 	}
 	r := &Reader{
 		store: s, pool: local, segmentSize: budget.SegmentSize(),
-		wake: make(chan struct{}, 1), done: make(chan struct{}), feeds: map[*feed]struct{}{},
+		wake: make(chan struct{}, 1), progress: make(chan struct{}, 1), done: make(chan struct{}), feeds: map[*feed]struct{}{},
 	}
 	if err := s.whileOpen(func() { s.readers[r] = struct{}{} }); err != nil {
 		local.Close()
@@ -168,11 +174,23 @@ func (r *Reader) queueSegment(f *feed) (midRecord bool) {
 		}
 		return false
 	}
+	if run.midRecord && f.queue.IsLocal() {
+		r.awaitOtherLarge(f)
+		r.large, r.largeUpTo = f, f.sent+1
+	}
 	r.store.read.Add(run.size)
 	f.queue.Append(b, run.data, run.spans)
 	f.sent++
 	f.unread.Sub(run.size)
 	return run.midRecord
+}
+
+// awaitOtherLarge keeps a large record from overtaking that of another feed. The gate would leave
+// the other's segments waiting, and if the pool then shrank, no buffer would be left for this one.
+func (r *Reader) awaitOtherLarge(f *feed) {
+	for o := r.large; o != nil && o != f && o.freed.Load() < r.largeUpTo && o.queue.Err() == nil && f.queue.Err() == nil; {
+		<-r.progress
+	}
 }
 
 // lose fails a feed's partition. Files seldom go missing alone, so a gate also learns

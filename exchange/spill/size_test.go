@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -13,6 +14,7 @@ import (
 	"github.com/headrace/headrace/exchange"
 	"github.com/headrace/headrace/exchange/spill"
 	"github.com/headrace/headrace/internal/exchangetest"
+	"github.com/headrace/headrace/pool"
 )
 
 func TestGibibytePassesThroughEightMebibytes(t *testing.T) {
@@ -71,4 +73,24 @@ func TestGibibytePassesThroughEightMebibytes(t *testing.T) {
 	for _, counts := range read {
 		assert.Equal(t, [tasks]int{perChannel, perChannel, perChannel, perChannel}, counts)
 	}
+}
+
+// The gate puts the long record together, and leaves the short one's segments waiting.
+func TestLargeRecordsGetThroughWhenTheReadersShareShrinks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, ctx := newRig(t, 32), exchangetest.Context(t)
+		w, short := r.writer(0, 1)
+		for seq, size := range []int{200, 200, 200, 200, 200, 3 * segmentSize} {
+			require.NoError(t, w.Write(ctx, 0, exchangetest.Record(0, seq, size)))
+		}
+		r.complete(w)
+		g := r.route(exchangetest.Local).gate(0, short, r.partition(1, 1, 1, 40*segmentSize))
+		g.Available()
+		synctest.Wait()
+
+		neighbour, err := r.budget.NewLocal(pool.LocalConfig{Required: 31, Max: 31})
+		require.NoError(t, err)
+		defer neighbour.Close()
+		assert.Equal(t, map[int]int{0: 6, 1: 1}, exchangetest.Drain(ctx, t, g))
+	})
 }
