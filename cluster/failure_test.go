@@ -17,7 +17,9 @@ import (
 	"github.com/headrace/headrace/cluster"
 	"github.com/headrace/headrace/cluster/internal/testbed"
 	"github.com/headrace/headrace/cluster/internal/trial"
+	"github.com/headrace/headrace/dataflow"
 	"github.com/headrace/headrace/exchange"
+	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/failover/supervisor"
 	"github.com/headrace/headrace/restart"
 )
@@ -254,4 +256,44 @@ func TestStoreThatKeepsFailingIsAFailureOfTheJob(t *testing.T) {
 	}, r.allTasks()...)
 	require.ErrorContains(t, eventsOf[supervisor.Failed](r)[0].Err, "the store is away")
 	r.finish(w...)
+}
+
+// The reader asks on the next connection, where nothing is offered, so only the writer can tell.
+func TestConnectionIsCutBetweenAWritersEndAndItsReadersStart(t *testing.T) {
+	r := newRig(t, trial.Shape{})
+	r.config.Workers = 4
+	r.config.Placement = func(cluster.Request) ([]int, error) { return []int{1, 2, 3}, nil }
+	r.job = func(config dataflow.Config) (*dataflow.Job, error) {
+		var b failover.Builder
+		b.Operator("write", 2)
+		b.Operator("read", 1)
+		b.Connect("write", "read", failover.AllToAll, failover.Pipelined)
+		graph, err := b.Build()
+		require.NoError(t, err)
+		return dataflow.New(graph, dataflow.Operators{
+			"write": dataflow.Stateful(func(ctx context.Context, t *dataflow.Task, _ *struct{}) error {
+				return t.Output("read").Write(ctx, 0, []byte("all"))
+			}, nil),
+			"read": dataflow.Stateless(func(ctx context.Context, t *dataflow.Task) error {
+				for _, err := range t.Records(ctx) {
+					if err != nil {
+						return err
+					}
+				}
+				return nil
+			}),
+		}, config)
+	}
+	w := []*worker{r.join(), r.join()}
+	w[1].inbound.Block(true) // the reader waits for its first writer
+	w = append(w, r.join(), r.join())
+	testbed.Eventually(t, "the second writer has finished", func() bool {
+		task := w[2].Stats().Tasks[1]
+		return task.Attempt > 0 && !task.Running
+	})
+	w[2].inbound.Cut()
+	w[1].inbound.Block(false)
+	for _, w := range w {
+		require.NoError(t, w.result())
+	}
 }

@@ -40,15 +40,30 @@ func (t *Task) live(ctx context.Context) (err error) {
 	if err := t.reportFinished(ctx); err != nil {
 		return err
 	}
+	return t.commitRest(ctx)
+}
+
+// commitRest waits for the last commit, and for the readers in other processes. It does both at
+// once: a reader that asks only after a connection was replaced hears nothing of the break, and
+// would hold that commit up.
+func (t *Task) commitRest(ctx context.Context) error {
+	var delivered chan error
+	if slices.ContainsFunc(t.outputs, func(out output) bool { return out.awaited }) {
+		delivered = make(chan error, 1)
+		t.work.helpers.Go(func() { delivered <- t.awaitReaders(ctx) })
+	}
 	for {
-		if err := t.readMail(); err != nil {
+		if err := t.readMail(); err != nil || t.committedAll && delivered == nil {
 			return err
 		}
-		if t.committedAll {
-			return t.awaitReaders(ctx)
-		}
-		if err := signal.Wait(ctx, t.mail.wake); err != nil {
-			return err
+		select {
+		case <-t.mail.wake:
+		case err := <-delivered:
+			if delivered = nil; err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return signal.Cause(ctx)
 		}
 	}
 }
