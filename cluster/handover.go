@@ -24,14 +24,14 @@ func (l *leader) handOver(from *seat) {
 	}
 	ctx, cancel := context.WithTimeout(l.ctx, l.config.HandOver)
 	var saving sync.WaitGroup
-	if own {
+	if own && l.settings.Checkpoint.Interval > 0 {
 		// This only ends the periodic checkpoints. To wait here would be to wait for regions that are not running.
 		now, stop := context.WithCancel(ctx)
 		stop()
 		_ = l.coordinator.Stop(now)
 	}
 	for _, a := range l.attempts {
-		if a != nil && (own || slices.Contains(a.seats, from)) {
+		if a != nil && (own || slices.Contains(a.seats, from)) && l.plan.CanCheckpoint(a.region) {
 			saving.Go(func() { l.saveAndSettle(ctx, a) })
 		}
 	}

@@ -83,6 +83,27 @@ func TestSuccessorDoesNotWaitForTheLeaseOfADeadWorker(t *testing.T) {
 	r.finish(w[1])
 }
 
+func TestHandOverTakesNoCheckpointOfAStatelessSource(t *testing.T) {
+	r := newRig(t, trial.Shape{})
+	r.settings.Checkpoint.Interval, r.settings.Supervisor.Strategy, r.config.HandOver = 0, restart.None{}, time.Hour
+	started := make(chan struct{}, 2)
+	r.job = func(config dataflow.Config) (*dataflow.Job, error) {
+		var b failover.Builder
+		b.Operator("listen", 1)
+		graph, err := b.Build()
+		require.NoError(t, err)
+		return dataflow.New(graph, dataflow.Operators{"listen": dataflow.Stateless(func(ctx context.Context, t *dataflow.Task) error {
+			started <- struct{}{}
+			_, _, err := t.Await[int](ctx, nil)
+			return err
+		})}, config)
+	}
+	for _, w := range []*worker{r.join(), r.join()} {
+		<-started
+		w.handOver(t)
+	}
+}
+
 func TestAllWorkersStopAtOnce(t *testing.T) {
 	r := newRig(t, trial.Shape{Wide: 3, Lanes: 3})
 	r.settings.Supervisor.Strategy, r.config.HandOver = restart.None{}, time.Hour

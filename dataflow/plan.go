@@ -127,6 +127,15 @@ func (p *plan) Identity() string {
 
 func (p *plan) IsBatch(region failover.Region) bool { return p.batch[region] }
 
+func (p *plan) CanCheckpoint(region failover.Region) bool {
+	for task := range p.graph.Tasks(region) {
+		if operator, _ := p.graph.Locate(task); p.isSource(task) && !p.operators[operator].stateful {
+			return false
+		}
+	}
+	return true
+}
+
 func (p *plan) CommitsAtEnd() bool {
 	for name, tasks := range p.graph.Operators() {
 		if p.operators[name].commit != nil && p.batch[p.graph.RegionOf(tasks.First)] {

@@ -24,6 +24,9 @@ type Plan interface {
 	Required(task failover.Task, remote func(failover.Task) bool) int
 	// IsBatch reports whether a region reads or writes a blocking edge.
 	IsBatch(failover.Region) bool
+	// CanCheckpoint is false for a region with a source that has no state. To request a
+	// checkpoint of it would end the job.
+	CanCheckpoint(failover.Region) bool
 	// CommitsAtEnd reports whether every region must run once more, after the job has
 	// succeeded and [checkpoint.Coordinator.End] has returned. Its tasks are then
 	// restored as finished, open no partition, and commit.
