@@ -5,6 +5,7 @@ import (
 	"os"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -99,4 +100,24 @@ func TestShuffleIsFarLargerThanItsBudget(t *testing.T) {
 	}
 	require.Greater(t, stats.Spill.BytesWritten, int64(64*budget))
 	require.LessOrEqual(t, stats.Budget.PeakHeld*stats.Budget.SegmentSize, budget)
+}
+
+func TestStopLetsABatchJobThatHasEndedCommit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out outbox
+		job := newJob(t, "a:1 b:1 a|b", dataflow.Operators{
+			"a": numbers("b", 5, 0),
+			"b": out.sink(nil).WithCommit(func(ctx context.Context, t *dataflow.Task, staged string) error {
+				if err := sleep(ctx, time.Second); err != nil {
+					return err
+				}
+				return out.commit(ctx, t, staged)
+			}),
+		}, testConfig(t))
+		result := start(t, job, nil)
+		synctest.Sleep(2500 * time.Millisecond)
+		require.NoError(t, job.Stop(t.Context()))
+		require.Equal(t, upTo(5), out.all())
+		require.NoError(t, result())
+	})
 }

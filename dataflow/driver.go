@@ -37,6 +37,8 @@ type driver struct {
 	works  []flow.Work   // the latest of each region
 	begun  []flow.Work   // the latest that the coordinator knows of
 	change chan struct{} // closed when a streaming region has begun
+	// finishing is true once every region of a batch job has succeeded.
+	finishing bool
 }
 
 // An ending is why the driver itself has cancelled the job.
@@ -136,6 +138,9 @@ func (d *driver) supervise() error {
 	if err := d.supervised.Run(d.ctx); err != nil || d.spill == nil {
 		return err
 	}
+	d.mu.Lock()
+	d.finishing = true
+	d.mu.Unlock()
 	if err := d.coordinator.End(d.ctx); err != nil || !d.CommitsAtEnd() {
 		return err
 	}

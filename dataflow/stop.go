@@ -15,10 +15,25 @@ func (d *driver) stop(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(d.ctx, cancel)()
-	if err := d.commitLastCheckpoint(ctx); err != nil {
-		d.cancel(ending{fmt.Errorf("dataflow: the job was ended before its last checkpoint was committed: %w", err)})
+	err := d.commitLastCheckpoint(ctx)
+	if err == nil {
+		if d.stopUnlessFinishing() {
+			return
+		}
+		<-ctx.Done()
+		err = context.Cause(ctx)
 	}
-	d.cancel(ending{ErrStopped})
+	d.cancel(ending{fmt.Errorf("dataflow: the job was ended before its last checkpoint was committed: %w", err)})
+}
+
+// stopUnlessFinishing spares a batch job that has only its commits left, or a part of its output would stay hidden.
+func (d *driver) stopUnlessFinishing() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.finishing {
+		d.cancel(ending{ErrStopped})
+	}
+	return !d.finishing
 }
 
 // commitLastCheckpoint tries again whenever a region restarts meanwhile.
