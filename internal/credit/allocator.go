@@ -27,7 +27,8 @@ type Gate interface {
 //   - Once the gate has had all its exclusive buffers, each open channel holds its own for good.
 //   - Until then, and without exclusive buffers, credit goes only to data that is sure to be read.
 //   - A channel whose record is being assembled gets credit for it, loose if need be.
-//   - No floating buffer is granted past the ceiling, or ahead of a backlog while a channel waits for one.
+//   - A channel may hold what its own flow calls for, whatever its neighbours hold. Past that, the
+//     channels share the floating buffers of the settings, and none gets one ahead of a backlog while another waits.
 type Allocator struct {
 	gate      Gate
 	receivers []receiver
@@ -38,6 +39,7 @@ type Allocator struct {
 	base      int // floating buffers that the settings give
 
 	floating        int // held past the exclusive ones
+	shared          int // those of them that no channel's flow calls for
 	wanted, growth  int // sums over the channels
 	fitted, ceiling int
 }
@@ -80,7 +82,7 @@ func (a *Allocator) takeExclusive() {
 	if !a.gate.TakeAll(n) {
 		return
 	}
-	a.exclusive, a.floating, a.wanted, a.growth = a.share, 0, 0, 0
+	a.exclusive, a.floating, a.shared, a.wanted, a.growth = a.share, 0, 0, 0, 0
 	for i := range a.receivers {
 		if r := &a.receivers[i]; !r.closed {
 			r.granted += int64(missing(r))
@@ -105,7 +107,7 @@ func (a *Allocator) update(channel int, change func(*receiver)) {
 
 	a.enlist(channel)
 	a.serveWaiting()
-	for granted := true; granted && a.waiting.Len() == 0 && a.couldUse(r); {
+	for granted := true; granted && (a.waiting.Len() == 0 || r.isShortOfFlow()) && (a.couldUse(r) || a.lacks(r)); {
 		granted = a.grant(channel)
 	}
 	// Channels that wait for their turn to be assembled can hold every buffer.
@@ -121,13 +123,14 @@ func (a *Allocator) count(r *receiver, sign int) {
 		return
 	}
 	a.floating += sign * (r.held() - a.exclusive)
+	a.shared += sign * max(0, r.held()-max(a.exclusive, r.flow.credit()))
 	a.wanted += sign * (a.most(r) - a.exclusive)
 	a.growth += sign * max(0, r.flow.credit()-a.exclusive)
 }
 
 // fit is the one place that sets the ceiling.
 func (a *Allocator) fit() {
-	fitted, ceiling := min(a.wanted, a.base), min(a.wanted, max(a.base, a.growth))
+	fitted, ceiling := min(a.wanted, a.base), min(a.wanted, a.base+a.growth)
 	if fitted != a.fitted || ceiling != a.ceiling {
 		a.fitted, a.ceiling = fitted, ceiling
 		a.gate.Fit(fitted, ceiling)
@@ -183,11 +186,14 @@ func (a *Allocator) serveWaiting() {
 }
 
 func (a *Allocator) grant(channel int) bool {
-	if a.floating >= a.ceiling && a.exclusive == a.share || !a.gate.Take(channel) {
+	r := &a.receivers[channel]
+	pastLimit := a.floating >= a.ceiling || a.shared >= a.base && !r.isShortOfFlow()
+	if pastLimit && a.exclusive == a.share || !a.gate.Take(channel) {
 		return false
 	}
-	a.receivers[channel].granted++
-	a.floating++
+	a.count(r, -1)
+	r.granted++
+	a.count(r, +1)
 	return true
 }
 

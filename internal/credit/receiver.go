@@ -32,6 +32,8 @@ func (r *receiver) outstanding() int { return r.empty() + r.looseLeft() - r.unan
 // uncovered returns how much of the backlog no credit covers.
 func (r *receiver) uncovered() int { return r.backlog.Buffers - r.empty() - r.looseLeft() - r.arriving }
 
+func (r *receiver) isShortOfFlow() bool { return r.held() < r.flow.credit() }
+
 // ranDry reports whether the reader has emptied every buffer while the sender has
 // more. Credit that waited for company now would lose a whole round trip.
 func (r *receiver) ranDry() bool {
