@@ -2,6 +2,7 @@ package dataflow_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"testing"
 	"testing/synctest"
@@ -78,6 +79,28 @@ func TestTaskReadsAPipelinedInputThatItsBlockingOneWaitsFor(t *testing.T) {
 		require.NoError(t, job.Run(t.Context(), nil))
 		require.Equal(t, map[string]int{"a": 8000, "b": 4000}, from)
 	})
+}
+
+func TestPauseOfAProducerMakesNoStoredRecordLate(t *testing.T) {
+	source := dataflow.Stateless(func(ctx context.Context, t *dataflow.Task) (err error) {
+		for at := int64(1); at < 200 && err == nil; at++ {
+			err = errors.Join(t.Output("b").Write(ctx, 0, []byte{byte(at)}), t.Watermark(ctx, at), t.Idle(ctx), t.Watermark(ctx, at))
+		}
+		return errors.Join(err, t.Idle(ctx))
+	})
+	late := 0
+	job := newJob(t, "a:3 b:1 a|b", dataflow.Operators{"a": source, "b": dataflow.Stateless(func(ctx context.Context, t *dataflow.Task) error {
+		var mark int64
+		t.Handle(dataflow.Handlers{Watermark: func(m int64) error { mark = m; return nil }})
+		return each(ctx, t, func(record []byte) error {
+			if int64(record[0]) <= mark {
+				late++
+			}
+			return nil
+		})
+	})}, testConfig(t))
+	require.NoError(t, job.Run(t.Context(), nil))
+	require.Zero(t, late)
 }
 
 func TestShuffleIsFarLargerThanItsBudget(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+
+	"github.com/headrace/headrace/restart"
 )
 
 // A codec saves and loads an operator's state.
@@ -23,7 +25,26 @@ func codecOf(state any) codec {
 
 type gobCodec struct{ state any }
 
-func (c gobCodec) Save(w io.Writer) error { return gob.NewEncoder(w).Encode(c.state) }
+func (c gobCodec) Save(w io.Writer) error {
+	store := watchedWriter{Writer: w}
+	err := gob.NewEncoder(&store).Encode(c.state)
+	if err != nil && !store.failed {
+		return restart.Permanent(fmt.Errorf("its state cannot be saved: %w", err))
+	}
+	return err
+}
+
+// A watchedWriter tells the store's errors from those of an encoder.
+type watchedWriter struct {
+	io.Writer
+	failed bool
+}
+
+func (w *watchedWriter) Write(p []byte) (int, error) {
+	n, err := w.Writer.Write(p)
+	w.failed = w.failed || err != nil
+	return n, err
+}
 
 func (c gobCodec) Load(r io.Reader) error {
 	if err := gob.NewDecoder(r).Decode(c.state); err != nil {

@@ -67,6 +67,9 @@ func (j *Job) Run(ctx context.Context, store checkpoint.Store) (err error) {
 		j.result = err
 		close(j.ended)
 	}()
+	if store == (*checkpoint.Folder)(nil) {
+		return errors.New("dataflow: the store is a nil *checkpoint.Folder; to keep checkpoints in memory, pass a plain nil")
+	}
 	d := newDriver(ctx, j.plan)
 	defer func() { err = d.close(err) }()
 	if err := d.open(store); err != nil {

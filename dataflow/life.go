@@ -85,7 +85,9 @@ func (t *Task) process(ctx context.Context) error {
 	}
 	t.returned = true
 	for _, w := range t.writers {
-		if err := w.Finish(); err != nil {
+		if err := w.Finish(); err == exchange.ErrClosed && ctx.Err() == nil { //nolint:errorlint // a reader's comes wrapped
+			return errClosedOutput
+		} else if err != nil {
 			return err
 		}
 	}
@@ -93,6 +95,8 @@ func (t *Task) process(ctx context.Context) error {
 }
 
 var errEarlyReturn = restart.Permanent(errors.New("it returned nil before the end of its input, whose rest would be lost"))
+
+var errClosedOutput = restart.Permanent(errors.New("it has closed an output; leave that to the task, which finishes them"))
 
 func (t *Task) runFunction(ctx context.Context) error {
 	if t.gate != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/headrace/headrace/checkpoint"
 	"github.com/headrace/headrace/dataflow"
 	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/internal/logtest"
@@ -94,6 +95,11 @@ func TestMistakesInATaskEndTheJobAtOnce(t *testing.T) {
 			t.Handle(dataflow.Handlers{Tick: func() error { return nil }})
 			return nil
 		},
+		"target is 1": func(ctx context.Context, t *dataflow.Task) error { return t.Output("c").Write(ctx, 1, nil) },
+		"it has closed an output": func(ctx context.Context, t *dataflow.Task) error {
+			defer t.Output("c").Close()
+			return discard(ctx, t)
+		},
 		"write records and not events": func(ctx context.Context, t *dataflow.Task) error {
 			return errors.Join(t.Output("c").WriteEvent(ctx, 0, []byte("mine")), discard(ctx, t))
 		},
@@ -109,6 +115,23 @@ func TestMistakesInATaskEndTheJobAtOnce(t *testing.T) {
 	job := newJob(t, "a:1", dataflow.Operators{"a": idle(discard)}, testConfig(t))
 	require.ErrorContains(t, job.Run(t.Context(), nil), "a source has no input")
 	require.ErrorContains(t, job.Run(t.Context(), nil), "called twice")
+}
+
+func TestStateThatCannotBeEncodedEndsTheJob(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		job := newJob(t, "a:1", dataflow.Operators{"a": dataflow.Stateful(func(ctx context.Context, t *dataflow.Task, state *map[string]any) error {
+			(*state)["unregistered"] = tree{}
+			_, _, err := t.Await(ctx, make(chan int))
+			return err
+		}, nil)}, testConfig(t))
+		require.ErrorContains(t, job.Run(t.Context(), nil), "its state cannot be saved")
+		require.Zero(t, job.Stats().Recovery.Restarts)
+	})
+}
+
+func TestNilFolderIsRefused(t *testing.T) {
+	job := newJob(t, "a:1", dataflow.Operators{"a": keeping[int]()}, testConfig(t))
+	require.ErrorContains(t, job.Run(t.Context(), (*checkpoint.Folder)(nil)), "pass a plain nil")
 }
 
 func TestAnErrorThatTheFunctionDropsStillFailsIt(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 
 	"github.com/headrace/headrace/checkpoint"
 	"github.com/headrace/headrace/exchange"
+	"github.com/headrace/headrace/internal/recovery"
+	"github.com/headrace/headrace/restart"
 )
 
 // checkpoint passes a barrier on, and reports the task's state at it.
@@ -30,6 +32,9 @@ func (t *Task) checkpoint(b exchange.Barrier, unread *exchange.Snapshot) error {
 	}
 	report := t.newReport(b.ID)
 	err := report.Save(t.ctx, t.work.Store, t.writeState)
+	if restart.IsPermanent(err) {
+		return err
+	}
 	if err != nil || inFlight == nil {
 		t.work.tell(report, err)
 		return nil
@@ -53,6 +58,9 @@ func (w *work) saveInFlight(ctx context.Context, report checkpoint.Report, snaps
 func (w *work) tell(report checkpoint.Report, failure error) {
 	if failure != nil {
 		report.State, report.InFlight, report.Declined = checkpoint.Blob{}, nil, "saving its state: "+failure.Error()
+	}
+	if recovery.IsSecondary(failure) {
+		report.Declined = failure.Error() // another task has failed, and not the saving
 	}
 	w.Report(report)
 }

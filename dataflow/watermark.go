@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/headrace/headrace/exchange"
+	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/internal/watermark"
 	"github.com/headrace/headrace/restart"
 )
@@ -38,7 +39,7 @@ func (t *Task) Watermark(ctx context.Context, mark int64) error {
 }
 
 // Idle tells the tasks downstream not to wait for this one's watermarks, as it has nothing
-// to send for now. Call [Task.Watermark] before it writes again.
+// to send for now. Call [Task.Watermark] before it writes again. It does nothing on a blocking edge.
 func (t *Task) Idle(ctx context.Context) error {
 	if t.marks.sentIdle {
 		return nil
@@ -48,7 +49,10 @@ func (t *Task) Idle(ctx context.Context) error {
 }
 
 func (t *Task) broadcast(ctx context.Context, event []byte) error {
-	for _, w := range t.writers {
+	for i, w := range t.writers {
+		if event[0] == idleEvent && t.outputs[i].Exchange == failover.Blocking {
+			continue // by the time that it is read, the pause is long over
+		}
 		if err := w.WriteEvent(ctx, exchange.All, event); err != nil {
 			return err
 		}

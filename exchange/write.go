@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/headrace/headrace/internal/channel"
+	"github.com/headrace/headrace/internal/invalid"
 	"github.com/headrace/headrace/internal/signal"
 )
 
@@ -146,7 +147,7 @@ func (w *Writer) begin(target, length int) (*cursor, error) {
 	c := w.cursor(target)
 	switch err := w.shutErr(); {
 	case c == nil:
-		return nil, fmt.Errorf("target is %d, want 0 to %d or All", target, len(w.cursors)-1)
+		return nil, invalid.Field("target", target, fmt.Sprintf("0 to %d or All", len(w.cursors)-1))
 	case length > w.maxRecord:
 		return nil, tooLarge(length, w.maxRecord)
 	case err != nil:
