@@ -57,6 +57,7 @@ func TestNoMistakeYieldsDefaults(t *testing.T) {
 		"N.buffers.per-channel: 4":                         "did you mean N.buffers-per-channel?",
 		"N.debloat.enabled: true":                          "did you mean N.buffer-debloat.enabled?",
 		"M.network.minimum: 1g":                            "did you mean M.network.min?",
+		"execution.checkpoint.interval: 1s":                "did you mean execution.checkpointing.interval?",
 		"M.segmnet-size: 4kb":                              "did you mean M.segment-size?",
 		"RESTART_STRATEGY_TYPE: none":                      "did you mean R.type?",
 		"restart-stategy: none":                            "did you mean restart-strategy?",

@@ -64,8 +64,17 @@ func isKnown(key string) bool {
 func isMeantForUs(key string) bool {
 	bare := letters(key)
 	return misplaced(key) != "" || lostItsSection(key) ||
-		slices.ContainsFunc(spellings(), func(s spelling) bool { return distance(bare, s.letters, maxSlips) <= maxSlips }) ||
+		slices.ContainsFunc(spellings(), func(s spelling) bool {
+			return distance(bare, s.letters, maxSlips) <= maxSlips || abbreviates(key, s.key)
+		}) ||
 		standsAmongOurs(key) && !slices.ContainsFunc(words(key), isForeign)
+}
+
+// abbreviates reports a key that is ours with some words cut short.
+func abbreviates(key, ours string) bool {
+	return len(key) < len(ours) && strings.HasPrefix(ours, key[:min(len(key), 3)]) && slices.EqualFunc(words(key), words(ours), func(word, whole string) bool {
+		return len(word) >= min(3, len(whole)) && strings.HasPrefix(whole, word)
+	})
 }
 
 func standsAmongOurs(key string) bool {

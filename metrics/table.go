@@ -51,7 +51,7 @@ var pools = newTable("pool", family{labels: []string{"pool"}},
 
 func poolColumns[S any](of func(S) pool.LocalStats) []column[S] {
 	return []column[S]{
-		{"buffers.limit", "{buffer}", Level, "Buffers that the pool may hold without overdraft.",
+		{"buffers.limit", "{buffer}", Level, "The fair part of the budget, in buffers. Loans and overdraft come on top.",
 			func(s S) float64 { return float64(of(s).Size) }},
 		{"buffers.held", "{buffer}", Level, "Buffers that the pool has taken from the budget, in use or not.",
 			func(s S) float64 { return float64(of(s).Held) }},

@@ -99,7 +99,7 @@ func TestRequestThatCanNeverFitIsRefusedAtOnce(t *testing.T) {
 	local := open(t, budget, pool.LocalConfig{Share: share(1, 6), Overdraft: 1})
 	take(t, local, 1)
 	assert.EqualError(t, local.GetN(t.Context(), make([]buffer.Buffer, 8)),
-		"request is too large: 8 buffers at once, from a pool that can hold 7")
+		"request is too large: 8 segments at once, from a pool that can hold 7; raise its Share.Max or Ceiling, or the budget")
 	_, err := local.Lease(t.Context(), 1<<62)
 	assert.ErrorIs(t, err, pool.ErrTooLarge)
 	assert.True(t, local.IsAvailableN(8), "so that a waiting task finds out")

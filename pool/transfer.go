@@ -14,7 +14,7 @@ func (l *ledger) hopeless(p *Local, segments int) error {
 		return ErrClosed
 	}
 	if most := min(p.standing.most(), int64(l.total-p.standing.cached)); int64(segments) > most {
-		return fmt.Errorf("%w: %d buffers at once, from a pool that can hold %d", ErrTooLarge, segments, most)
+		return fmt.Errorf("%w: %d segments at once, from a pool that can hold %d; raise its Share.Max or Ceiling, or the budget", ErrTooLarge, segments, most)
 	}
 	return l.shortage(p, segments+p.standing.cached)
 }
