@@ -65,7 +65,7 @@ func TestOptionalBuffersNeedARoomyBudget(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPeer(t)
 		const left = 4
-		other, err := p.budget.NewLocal(pool.LocalConfig{Share: pool.Share{Required: budgetSegments - left, Max: budgetSegments}})
+		other, err := p.budget.NewLocal(pool.LocalConfig{Required: budgetSegments - left, Max: budgetSegments})
 		require.NoError(t, err)
 		defer other.Close()
 
@@ -335,7 +335,7 @@ func TestTrickleDoesNotKeepAnotherPoolsRequiredBuffers(t *testing.T) {
 		w, g := a.offer(stream(0)), b.gate(stream(0))
 		burst(t, w, g)
 		const rest = budgetSegments - 3
-		other, err := b.budget.NewLocal(pool.LocalConfig{Share: pool.Share{Required: rest, Max: rest}})
+		other, err := b.budget.NewLocal(pool.LocalConfig{Required: rest, Max: rest})
 		require.NoError(t, err)
 		defer other.Close()
 		trickle(t, w, g)
@@ -349,7 +349,7 @@ func TestTrickleDoesNotKeepAnotherPoolsRequiredBuffers(t *testing.T) {
 
 // hog takes a whole budget as optional buffers, until release is called.
 func hog(t *testing.T, budget *pool.Global) (release func()) {
-	local, err := budget.NewLocal(pool.LocalConfig{Share: pool.Share{Required: 1, Max: budgetSegments}})
+	local, err := budget.NewLocal(pool.LocalConfig{Required: 1, Max: budgetSegments})
 	require.NoError(t, err)
 	t.Cleanup(local.Close)
 	held := make([]buffer.Buffer, budgetSegments)

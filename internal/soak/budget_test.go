@@ -213,10 +213,9 @@ func (c *crowd) newEdge() *crowdEdge {
 				remotes++
 			}
 		}
-		// A gate puts one record together, in a block of twice its size if that was not announced.
-		// Meanwhile it can lend one that another writer's pool had room for. Blocks are rounded
-		// up, and a record that has begun can always have one more segment at each end.
-		records := min(writers+1, 3)
+		// While a gate waits for one record, it can lend one that another writer's pool had room for.
+		// Blocks are rounded up, and a record that has begun can have one more segment at each end.
+		records := min(writers, 2)
 		c.mostCharged += int64(records*(c.large+c.large/16+segmentSize) + 2*segmentSize*remotes)
 		if e.remote = append(e.remote, remote); remotes > 0 {
 			share, err := e.config.Buffers.Gate(remotes)
