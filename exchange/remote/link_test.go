@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"net"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -36,6 +37,7 @@ type route struct {
 	t        *testing.T
 	ctx      context.Context
 	from, to *end
+	wire     net.Conn
 	config   exchange.Config
 	tasks    sync.WaitGroup
 	channels int
@@ -56,6 +58,7 @@ func overPath(t *testing.T, path xt.Path, config remote.Config, test func(*testi
 		defer r.tasks.Wait()
 		defer cancel()
 		a, b := path.Pair(t)
+		r.wire = a
 		r.from.Conn, r.to.Conn = xt.OpenPair(t, a, b, r.from.budget, r.to.budget, config)
 		test(t, r)
 	})
@@ -122,6 +125,16 @@ func TestOneChannelFillsALongLinkAndGivesItsCreditBackWhenIdle(t *testing.T) {
 		time.Sleep(time.Second)
 		t.Logf("buffers after a second's rest: %d and %d", w.Stats().Pool.Held, g.Stats().Pool.Held)
 		assert.LessOrEqual(t, max(w.Stats().Pool.Held, g.Stats().Pool.Held), 10)
+	})
+}
+
+func TestLinkIsFilledAgainAfterItsPathHasGrownLonger(t *testing.T) {
+	overPath(t, narrowPath, remote.DefaultConfig(), func(t *testing.T, r *route) {
+		g := r.busyChannel(r.from, r.to)
+		time.Sleep(300 * time.Millisecond)
+		xt.Reroute(r.wire, 80*time.Millisecond)
+		time.Sleep(3 * time.Second)
+		assert.Greater(t, shareOf(narrowPath, g, time.Second), 0.9)
 	})
 }
 
@@ -224,7 +237,7 @@ func smallThingsAmongBulk(t *testing.T, path xt.Path) {
 		time.Sleep(settling)
 		for _, twoWay := range []bool{false, true} {
 			if twoWay && path != narrowPath {
-				break // on a long path, bulk in both directions still makes the pacers swing
+				break // on a long path, bulk in both directions gets only three quarters of the rate
 			} else if twoWay {
 				reverse := r.busyChannel(r.to, r.from)
 				time.Sleep(settling)

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -22,6 +23,13 @@ type Path struct {
 	Buffer int
 }
 
+// Reroute changes the round trip of the connection that conn, made by Pair, is an end of.
+func Reroute(conn net.Conn, roundTrip time.Duration) {
+	for _, e := range []*pathEnd{conn.(*pathEnd), conn.(*pathEnd).peer} {
+		e.delay.Store(int64(roundTrip / 2))
+	}
+}
+
 // Transport returns the path as one.
 func (p Path) Transport() Transport { return Transport{"path", true, p.Pair} }
 
@@ -33,6 +41,7 @@ func (p Path) Pair(tb testing.TB) (net.Conn, net.Conn) {
 	}
 	a, b := newEnd(), newEnd()
 	a.peer, b.peer = b, a
+	Reroute(a, p.RoundTrip)
 	return a, b
 }
 
@@ -41,6 +50,7 @@ type pathEnd struct {
 	Path
 	peer            *pathEnd
 	arrived, closed chan struct{}
+	delay           atomic.Int64
 	closing         sync.Once
 
 	mu     sync.Mutex
@@ -87,7 +97,7 @@ func (e *pathEnd) send(data []byte) time.Time {
 	e.mu.Unlock()
 	e.peer.mu.Lock()
 	defer e.peer.mu.Unlock()
-	e.peer.inbox.Push(packet{data, taken.Add(e.RoundTrip / 2)})
+	e.peer.inbox.Push(packet{data, taken.Add(time.Duration(e.delay.Load()))})
 	signal.Nudge(e.peer.arrived)
 	return taken
 }

@@ -19,6 +19,8 @@ const (
 	// A busy link is asked at least this often, once it has carried leastWindow.
 	pingInterval = 5 * time.Millisecond
 	mostPings    = 64
+	// A queue is doubted once it has lasted for so many round trips, at under this part of the best rate.
+	doubtAfter, doubtBelow = 6, 0.8
 )
 
 // A Pacer limits the bytes that are written and not known to have arrived. It
@@ -26,6 +28,7 @@ const (
 // end's own clock. Invariants:
 //   - The window is at least leastWindow, and the last piece that was sent does not count against it.
 //   - While the window is shut, a ping is due or on its way.
+//   - A queue that stays while the rate has fallen is drained, to tell it from a longer path.
 //   - The window grows only while the queue towards the peer is shorter than the target.
 type Pacer struct {
 	sent, arrived int64
@@ -37,6 +40,12 @@ type Pacer struct {
 	pinged   ping // the last one
 	answered ping // the last one, with the time of its arrival
 
+	soundAt time.Duration // when a pong last gave no reason for doubt
+	best    float64       // rate since the last draining
+	wasLate bool          // the last ping that was behind next to nothing
+	drainTo int64         // unless 0, the window is shut until a ping has left with that much confirmed
+
+	queuedAt  time.Duration // when a pong last showed a queue
 	measured  bool
 	roundTrip time.Duration // the least
 	oneWay    time.Duration // the least, with the difference of the clocks
@@ -61,10 +70,18 @@ type Pong struct {
 func New() Pacer { return Pacer{window: firstWindow} }
 
 // Room returns how many more bytes of bulk data may be written.
-func (p *Pacer) Room() int64 { return p.window + p.lastPiece - (p.sent - p.arrived) }
+func (p *Pacer) Room() int64 {
+	if p.drainTo > 0 {
+		return 0
+	}
+	return p.window + p.lastPiece - (p.sent - p.arrived)
+}
 
-// Batch returns the most to write at a time.
-func (p *Pacer) Batch() int64 { return p.window / 4 }
+// Batch returns the most to write at a time. Each batch ends with a ping, whose pong
+// makes room for the next at once, so the link must take it in less than the target.
+func (p *Pacer) Batch() int64 {
+	return p.window / int64(min(max(4, (p.roundTrip+leastTarget)/pingInterval), mostPings/2))
+}
 
 // RoundTrip returns that of the idle link, or 0 before it is known.
 func (p *Pacer) RoundTrip() time.Duration { return p.roundTrip }
@@ -109,8 +126,7 @@ func (p *Pacer) Pong(pong Pong, now time.Duration) bool {
 }
 
 func (p *Pacer) follow(asked ping, elapsed, roundTrip, oneWay time.Duration) {
-	// Behind next to nothing a ping meets no queue of ours, so the path itself has changed.
-	if !p.measured || p.window == leastWindow && asked.inFlight <= 2*leastWindow {
+	if p.isNewPath(asked, oneWay) {
 		p.measured, p.roundTrip, p.oneWay = true, roundTrip, oneWay
 	}
 	p.roundTrip = min(p.roundTrip, roundTrip)
@@ -118,11 +134,14 @@ func (p *Pacer) follow(asked ping, elapsed, roundTrip, oneWay time.Duration) {
 	p.oneWay = min(max(p.oneWay, oneWay-(roundTrip-p.roundTrip)), oneWay)
 
 	queue, target := oneWay-p.oneWay, leastTarget+min(p.roundTrip/8, leastTarget)
-	if queue < target/2 {
+	now, rate := asked.at+elapsed, float64(asked.inFlight)/float64(max(elapsed, 1))
+	p.doubt(queue > target, rate, now, elapsed)
+	if queue >= target/2 {
+		p.queuedAt = now
+	} else if asked.at >= p.queuedAt { // and not just the gap between two bursts
 		p.window = max(p.window, 2*asked.inFlight)
 		return
 	}
-	rate := float64(asked.inFlight) / float64(elapsed)
 	// A burst queues even if the link was idle before it. Two pings in one queue show what the link can do.
 	if gap := asked.at + oneWay - p.answered.at; gap > 0 && gap <= queue {
 		rate = max(rate, float64(asked.sent-p.answered.sent)/float64(gap))
@@ -132,5 +151,29 @@ func (p *Pacer) follow(asked ping, elapsed, roundTrip, oneWay time.Duration) {
 		p.window = max(p.window, fitting)
 	} else {
 		p.window = max(min(p.window, fitting), p.window/2, leastWindow)
+	}
+}
+
+// isNewPath reports whether a ping was late though it met no queue of ours.
+func (p *Pacer) isNewPath(asked ping, oneWay time.Duration) bool {
+	late := oneWay-p.oneWay > leastTarget
+	switch {
+	case p.drainTo > 0 && asked.sent-asked.inFlight >= p.drainTo:
+		p.drainTo = 0
+		return late
+	case asked.inFlight > 2*leastWindow:
+		return !p.measured
+	}
+	twice := p.wasLate && late // once may be a peer that was not scheduled
+	p.wasLate = late && !twice
+	return !p.measured || twice || p.window == leastWindow
+}
+
+// doubt drains a queue that stays while the link carries less than it did. It may be a longer path.
+func (p *Pacer) doubt(queued bool, rate float64, now, elapsed time.Duration) {
+	if p.best = max(p.best, rate); !queued || rate >= doubtBelow*p.best {
+		p.soundAt = now
+	} else if now-p.soundAt > doubtAfter*elapsed {
+		p.drainTo, p.best, p.soundAt = p.sent, rate, now
 	}
 }

@@ -71,7 +71,7 @@ func newLink(t *testing.T, rate int64, roundTrip time.Duration) *link {
 
 func TestLinkIsKeptFullAndItsQueueShort(t *testing.T) {
 	for _, rate := range []int64{100_000, 12_500_000, 50_000_000} {
-		for _, roundTrip := range []time.Duration{time.Millisecond, 20 * time.Millisecond} {
+		for _, roundTrip := range []time.Duration{time.Millisecond, 60 * time.Millisecond, 120 * time.Millisecond} {
 			t.Run(fmt.Sprint(rate, " ", roundTrip), func(t *testing.T) {
 				l := newLink(t, rate, roundTrip)
 				l.settles(5 * time.Second)
@@ -86,11 +86,12 @@ func TestPacerFollowsAChangeOfItsPath(t *testing.T) {
 		"slower":             func(l *link) { l.rate /= 10 },
 		"faster":             func(l *link) { l.rate *= 4 },
 		"shorter":            func(l *link) { l.roundTrip /= 10 },
+		"longer":             func(l *link) { l.roundTrip *= 3 },
 		"a clock that gains": func(l *link) { l.clock = func(now time.Duration) time.Duration { return now + now/100 } },
 		"a clock that loses": func(l *link) { l.clock = func(now time.Duration) time.Duration { return now - now/1000 - 2*time.Hour } },
 	} {
 		t.Run(name, func(t *testing.T) {
-			l := newLink(t, 10_000_000, 20*time.Millisecond)
+			l := newLink(t, 10_000_000, 40*time.Millisecond)
 			l.run(2 * time.Second)
 			change(l)
 			l.settles(10 * time.Second)
