@@ -113,7 +113,8 @@ func (t *task) onBarrier(ctx context.Context, b exchange.Barrier, unread *exchan
 }
 
 func (t *task) onAborted(id uint64) error {
-	if t.styleOf(id) < Counted && !t.capsSnapshots {
+	// After a fault, a task whose snapshot has failed declines.
+	if t.styleOf(id) < Counted && !t.capsSnapshots && !t.broken.Load() {
 		return t.wrong("checkpoint %d was aborted for no reason", id)
 	}
 	if t.decline(id, "it was aborted"); t.out == nil {

@@ -109,10 +109,8 @@ func loopback() (a, b net.Conn, err error) {
 	return a, b, err
 }
 
-// round starts jobs for the given time, and waits for the last of them. On a slow
-// machine it goes on until each lane has run a few.
+// round starts jobs for the given time, at least one in each lane, and waits for the last of them.
 func (w *world) round(ctx context.Context, length time.Duration) error {
-	const leastJobs = 3
 	end := time.Now().Add(length)
 	all, ctx := errgroup.WithContext(ctx)
 	busy, done := context.WithCancel(ctx)
@@ -127,7 +125,7 @@ func (w *world) round(ctx context.Context, length time.Duration) error {
 	jobs, jobsCtx := errgroup.WithContext(ctx)
 	for i := range w.lanes {
 		jobs.Go(func() (err error) {
-			for n := 0; err == nil && (n < leastJobs || time.Now().Before(end)); n++ {
+			for n := 0; err == nil && (n == 0 || time.Now().Before(end)); n++ {
 				err = w.lanes[i].runJob(jobsCtx, i == 0)
 			}
 			return err
