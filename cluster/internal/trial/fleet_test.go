@@ -87,7 +87,9 @@ func (f *fleet) listen(p *process, notes *json.Decoder) {
 		switch run := f.tasks[n.Task]; {
 		case n.Task == "":
 			p.status = n
-		case n.Moment == Started && n.Attempt > run.attempt:
+		case n.Moment == due && n.Attempt > run.attempt:
+			f.tasks[n.Task] = taskRun{attempt: n.Attempt}
+		case n.Moment == Started && n.Attempt >= run.attempt:
 			f.tasks[n.Task] = taskRun{host: p, attempt: n.Attempt}
 		case n.Moment == Flowing && n.Attempt == run.attempt:
 			run.flowing = n.At
@@ -112,7 +114,7 @@ func (f *fleet) status(p *process) note {
 	return p.status
 }
 
-// awaitAgreement waits until every worker says that just they are there, and returns their leader.
+// awaitAgreement waits until every worker says that just they are there and all is started, and returns their leader.
 func (f *fleet) awaitAgreement() (leader *process) {
 	f.Helper()
 	since := time.Now()
@@ -120,7 +122,7 @@ func (f *fleet) awaitAgreement() (leader *process) {
 		names := f.status(f.workers[0]).Workers
 		for _, p := range f.workers {
 			s := f.status(p)
-			if s.At.Before(since) || !slices.Equal(s.Workers, names) || len(names) != len(f.workers) ||
+			if s.At.Before(since) || s.Pending || !slices.Equal(s.Workers, names) || len(names) != len(f.workers) ||
 				!slices.Contains(names, p.name) || s.Leads != (names[0] == p.name) {
 				return false
 			}

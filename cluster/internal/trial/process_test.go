@@ -13,6 +13,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -50,7 +51,12 @@ type note struct {
 	Workers  []string
 	Leads    bool
 	Restarts int
+	// Pending is true if a region has yet to be started.
+	Pending bool
 }
+
+// due is the moment at which the leader starts a task, which may take a while to say so itself.
+const due Moment = "due"
 
 // A line of a worker's standard input is this, or the name of a task to fail.
 const cutCommand = "cut"
@@ -85,7 +91,17 @@ func work(encoded string) error {
 		return nil
 	}
 	settings := Config()
-	settings.Spill.Folders, settings.Supervisor.OnEvent = []string{b.Spill}, supervisor.Log(slog.Default())
+	settings.Spill.Folders = []string{b.Spill}
+	var job *dataflow.Job
+	settings.Supervisor.OnEvent = func(event supervisor.Event) {
+		supervisor.Log(slog.Default())(event)
+		if started, ok := event.(supervisor.RegionStarted); ok && b.Shape != (Shape{}) {
+			for task := range job.Graph().Tasks(started.Region) {
+				operator, index := job.Graph().Locate(task)
+				say(note{Task: fmt.Sprint(operator, index), Attempt: started.Attempt, Moment: due})
+			}
+		}
+	}
 	newJob := b.Shape.Job
 	if b.Shape == (Shape{}) {
 		newJob = timedJob
@@ -118,7 +134,10 @@ func work(encoded string) error {
 	go func() {
 		for range time.Tick(25 * time.Millisecond) {
 			at, s := time.Now(), worker.Stats()
-			say(note{At: at, Workers: s.Workers, Leads: s.Leads, Restarts: s.Recovery.Restarts})
+			pending := slices.ContainsFunc(s.Recovery.Regions, func(r supervisor.RegionStats) bool {
+				return r.State == supervisor.Waiting || r.State == supervisor.Restarting
+			})
+			say(note{At: at, Workers: s.Workers, Leads: s.Leads, Restarts: s.Recovery.Restarts, Pending: pending})
 		}
 	}()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
