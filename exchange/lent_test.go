@@ -92,7 +92,9 @@ func TestLentRoomIsGoodForAnyWriteThatFollows(t *testing.T) {
 					for _, lender := range targets {
 						for _, target := range targets {
 							opener, record := xt.Record(0, seq, 12), xt.Record(1, seq, size)
-							send(lender, opener, func() error { return w.Write(ctx, lender, opener) })
+							for range 4 { // after so many, the next segment is cleared
+								send(lender, opener, func() error { return w.Write(ctx, lender, opener) })
+							}
 							room := append(w.AvailableBuffer(lender, size), record...)
 							if name == "batch" {
 								send(target, []byte("an earlier one"), func() error { return nil })
