@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -48,7 +49,15 @@ func (l *leader) saveAndSettle(ctx context.Context, a *attempt) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(a.ctx, cancel)()
-	if a.ctx.Err() != nil || l.coordinator.Take(ctx, a.region) != nil {
+	if a.ctx.Err() != nil {
+		return
+	}
+	if err := l.coordinator.Take(ctx, a.region); err != nil {
+		l.post(func() {
+			if !a.finished {
+				slog.Warn("tasks are handed over without a checkpoint, and will repeat their work since the last", "region", a.region, "error", err)
+			}
+		})
 		return
 	}
 	for _, seat := range a.seats {

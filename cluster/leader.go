@@ -145,6 +145,8 @@ func (l *leader) hear(link *mesh.Link, m *toLeader) {
 			delete(l.settling, m.Settled.Token)
 			close(settled)
 		}
+	case m.Probe != "":
+		l.work.Go(func() { l.lookForProbe(link, m.Probe) })
 	case m.Leave:
 		l.handOver(seat)
 	}

@@ -26,6 +26,8 @@ type toLeader struct {
 	Report  *recovery.Report   `json:",omitzero"`
 	Saved   *checkpoint.Report `json:",omitzero"`
 	Settled *settle            `json:",omitzero"`
+	// Probe names a file that the worker has stored, and is answered with Probed.
+	Probe string `json:",omitzero"`
 	// Leave asks for a hand-over, which ends with Dismiss.
 	Leave bool `json:",omitzero"`
 }
@@ -41,6 +43,7 @@ type toWorker struct {
 	Order   *checkpoint.Order `json:",omitzero"`
 	Settle  *settle           `json:",omitzero"`
 	Discard *discard          `json:",omitzero"`
+	Probed  *probed           `json:",omitzero"`
 	Dismiss bool              `json:",omitzero"`
 }
 
@@ -48,6 +51,8 @@ type join struct {
 	// Memory is the bytes that the worker's tasks can require.
 	Memory int64
 }
+
+type probed struct{ Missing bool }
 
 type start struct {
 	Answer   recovery.Answer

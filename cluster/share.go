@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
+
+	"go.uber.org/atomic"
 
 	"github.com/headrace/headrace/cluster/internal/mesh"
 	"github.com/headrace/headrace/cluster/internal/registry"
@@ -22,18 +25,39 @@ import (
 // those of other workers, by channels whose names have the attempt's number. So a worker
 // that was given up for lost can feed no later attempt.
 type share struct {
-	life    *life
-	attempt int
-	hosts   map[failover.Task]host
-	part    part.Part
-	work    flow.Work
-	links   sync.Map // of *mesh.Link, which it has used
+	life       *life
+	attempt    int
+	hosts      map[failover.Task]host
+	part       part.Part
+	work       flow.Work
+	links      sync.Map     // of *mesh.Link, which it has used
+	unfinished atomic.Int32 // tasks
 }
 
 func (s *share) SetUp(ctx context.Context) error { return s.explain(ctx, s.work.SetUp(ctx)) }
 
 func (s *share) Run(ctx context.Context, i int, task failover.Task) error {
-	return s.explain(ctx, s.work.Run(ctx, i, task))
+	err := s.work.Run(ctx, i, task)
+	if err == nil {
+		s.unfinished.Dec()
+	}
+	return s.explain(ctx, err)
+}
+
+func (s *share) isElsewhere(task failover.Task) bool {
+	return s.hosts[task].Worker != s.life.session.Self().ID
+}
+
+func (s *share) tasks(region failover.Region) []failover.Task {
+	return slices.DeleteFunc(slices.Collect(s.life.graph.Tasks(region)), s.isElsewhere)
+}
+
+// required returns the segments that its tasks require.
+func (s *share) required(region failover.Region) (segments int) {
+	for _, task := range s.tasks(region) {
+		segments += s.life.plan.Required(task, s.isElsewhere)
+	}
+	return segments
 }
 
 // explain keeps the error of a broken link back until it is known to be the cause. If

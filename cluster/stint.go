@@ -14,6 +14,7 @@ import (
 	"github.com/headrace/headrace/failover"
 	"github.com/headrace/headrace/internal/flow"
 	"github.com/headrace/headrace/internal/recovery"
+	"github.com/headrace/headrace/internal/signal"
 )
 
 // A stint is a worker's service to a leader over one link. It begins and ends with no
@@ -23,19 +24,30 @@ type stint struct {
 	link     *mesh.Link
 	restored map[string][]checkpoint.TaskState // for the next Start
 	running  sync.WaitGroup
+	answered chan struct{} // the probe
+	refusal  error
 
-	mu     sync.Mutex
-	shares map[failover.Region]*share
+	mu       sync.Mutex
+	shares   map[failover.Region]*share
+	reserves reserves
 }
 
 func newStint(l *life, link *mesh.Link) *stint {
-	return &stint{life: l, link: link, restored: map[string][]checkpoint.TaskState{}, shares: map[failover.Region]*share{}}
+	return &stint{
+		life: l, link: link, restored: map[string][]checkpoint.TaskState{}, answered: make(chan struct{}, 1),
+		shares: map[failover.Region]*share{}, reserves: reserves{},
+	}
 }
 
 // run returns nil if the worker can go on to another stint.
 func (s *stint) run(leaving context.Context) error {
 	ctx := s.link.Context()
 	tellLeader(s.link, toLeader{Join: &join{Memory: s.shelf.leaves(s.settings.Pool)}})
+	if s.link.Peer.ID != s.session.Self().ID {
+		var probing sync.WaitGroup
+		defer probing.Wait()
+		probing.Go(func() { s.probeStore(ctx, s.answered) })
+	}
 	for leave := leaving.Done(); ; {
 		select {
 		case <-leave:
@@ -48,7 +60,7 @@ func (s *stint) run(leaving context.Context) error {
 				}
 			}
 		case <-ctx.Done():
-			return s.finish()
+			return errors.Join(s.refusal, s.finish())
 		}
 	}
 }
@@ -83,6 +95,11 @@ func (s *stint) obey(ctx context.Context, m *toWorker) {
 		})
 	case m.Discard != nil:
 		s.shelf.discard(m.Discard.Partition, m.Discard.Attempt)
+	case m.Probed != nil:
+		if signal.Nudge(s.answered); m.Probed.Missing {
+			s.refusal = otherStore(s.link.Peer.Name)
+			s.link.Break(s.refusal)
+		}
 	case m.Dismiss:
 		s.link.Break(errLeft)
 	}
@@ -104,20 +121,24 @@ func (s *stint) start(ctx context.Context, order *start) error {
 	s.restored = map[string][]checkpoint.TaskState{}
 
 	share := &share{life: s.life, attempt: order.Answer.Attempt, hosts: order.Hosts}
+	share.unfinished.Store(int32(len(share.tasks(region))))
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	share.work = s.plan.NewWork(flow.Host{
-		Part: &share.part, Attempt: share.attempt, Budget: s.budget, Spill: s.shelf.store, Peers: share,
+		Part: &share.part, Attempt: share.attempt, Spill: s.shelf.store, Peers: share,
+		Budget:  s.reserves.take(s.budget, region, share.required(region), s.shares),
 		Store:   filesOnly{s.config.Store},
 		Restore: func(context.Context) (checkpoint.Restore, error) { return restore, nil },
 		Report:  func(r checkpoint.Report) { tellLeader(s.link, toLeader{Saved: &r}) },
 	})
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.shares[region] = share
 	s.running.Add(1)
 	share.part.Start(ctx, s.graph, order.Answer, share, func(r recovery.Report) {
 		if r.Kind == recovery.PartEnded {
 			s.mu.Lock()
-			delete(s.shares, region)
+			if delete(s.shares, region); share.unfinished.Load() == 0 {
+				s.reserves.drop(region)
+			}
 			s.mu.Unlock()
 			defer s.running.Done()
 		}
@@ -137,6 +158,9 @@ func (s *stint) finish() error {
 	grace := s.settings.Supervisor.Grace
 	select {
 	case <-ended:
+		for region := range s.reserves {
+			s.reserves.drop(region)
+		}
 		return nil
 	case <-time.After(grace):
 	}
