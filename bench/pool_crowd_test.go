@@ -37,11 +37,11 @@ func newLine(b *testing.B, n int, required bool) (pools []*pool.Local, hoard []b
 	config := pool.Config{Memory: int64(2*n+1) * formsSegment, SegmentSize: formsSegment, RequestTimeout: pool.NoTimeout}
 	budget, err := pool.NewGlobal(config)
 	require.NoError(b, err)
-	hoarder, err := budget.NewLocal(pool.LocalConfig{Share: pool.Share{Required: 1, Max: 1}, Ceiling: pool.Unlimited})
+	hoarder, err := budget.NewLocal(pool.LocalConfig{Required: 1, Max: 1, Ceiling: pool.Unlimited})
 	require.NoError(b, err)
 	hoard = formsTake(b, hoarder, n+1)
 	for range n {
-		local, err := budget.NewLocal(pool.LocalConfig{Share: pool.Share{Required: 1, Max: 2}})
+		local, err := budget.NewLocal(pool.LocalConfig{Required: 1, Max: 2})
 		require.NoError(b, err)
 		formsTake(b, local, 1)
 		pools = append(pools, local)

@@ -168,7 +168,7 @@ func BenchmarkPoolBorrowing(b *testing.B) {
 			budget, ctx, pools := formsBudget(b, c.segments), b.Context(), make([]*pool.Local, c.pools)
 			for i := range pools {
 				var err error
-				pools[i], err = budget.NewLocal(pool.LocalConfig{Share: pool.Share{Required: 2, Max: 2}, Ceiling: pool.Unlimited})
+				pools[i], err = budget.NewLocal(pool.LocalConfig{Required: 2, Max: 2, Ceiling: pool.Unlimited})
 				require.NoError(b, err)
 			}
 			buffers, turn := make([]buffer.Buffer, c.burst), 0

@@ -27,7 +27,7 @@ func newObedient(t *testing.T, store Store) *obedient {
 	var err error
 	o.Coordinator, err = NewCoordinator(t.Context(), store, chain(t, "a1"), DefaultConfig(), func(order Order) {
 		if order.Kind == Trigger {
-			assert.NoError(t, o.Tell(Report{TaskState: TaskState{Operator: "a", Attempt: order.Attempt, Barrier: order.ID}}))
+			assert.NoError(t, o.Tell(Report{Operator: "a", Attempt: order.Attempt, Barrier: order.ID}))
 			return
 		}
 		o.mu.Lock()

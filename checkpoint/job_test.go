@@ -123,7 +123,7 @@ type jobTask struct {
 }
 
 func (j *job) task(ctx context.Context, a supervisor.Attempt, restore Restore, in *exchange.Gate, out *exchange.Writer) (err error) {
-	t := &jobTask{job: j, TaskState: TaskState{Operator: a.Operator, Index: a.Index, Attempt: a.Number}, orders: j.mailbox(a.Operator, a.Index, a.Number)}
+	t := &jobTask{job: j, Operator: a.Operator, Index: a.Index, Attempt: a.Number, orders: j.mailbox(a.Operator, a.Index, a.Number)}
 	ctx, cancel := context.WithCancel(ctx)
 	defer func() { cancel(); _ = t.saving.Wait() }()
 	states, _ := restore.For(a.Operator, a.Index)

@@ -192,7 +192,7 @@ func (m *model) begin(region failover.Region) {
 	for operator, tasks := range m.graph.Operators() {
 		for i := range tasks.Tasks() {
 			if m.graph.RegionOf(i) == region {
-				m.tasks[i] = &modelTask{TaskState: TaskState{Operator: operator, Index: int(i - tasks.First), Attempt: attempt}}
+				m.tasks[i] = &modelTask{Operator: operator, Index: int(i - tasks.First), Attempt: attempt}
 				m.restore(m.tasks[i], tasks.Len, restore)
 			}
 		}

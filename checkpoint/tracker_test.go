@@ -60,11 +60,11 @@ func (s *script) tell(tasks string, r Report) {
 }
 
 func (s *script) report(tasks string, id uint64) {
-	s.tell(tasks, Report{TaskState: TaskState{Barrier: id}})
+	s.tell(tasks, Report{Barrier: id})
 }
 
 func (s *script) finish(tasks string, last uint64) {
-	s.tell(tasks, Report{TaskState: TaskState{Barrier: last, Finished: true}})
+	s.tell(tasks, Report{Barrier: last, Finished: true})
 }
 
 func (s *script) saved() { require.NoError(s.t, s.Saved(s.now, nil)) }
@@ -169,14 +169,14 @@ func TestLateAndMalformedReports(t *testing.T) {
 	s.begin(0)
 	s.after(10*sec, "trigger 2: a0")
 	s.Cancel(0, 1)
-	s.tell("a0", Report{TaskState: TaskState{Attempt: 1, Barrier: 2}})
-	s.tell("a0", Report{TaskState: TaskState{Attempt: 1, Finished: true}})
+	s.tell("a0", Report{Attempt: 1, Barrier: 2})
+	s.tell("a0", Report{Attempt: 1, Finished: true})
 	s.expect()
 	s.report("a0", 2)
 	s.expect("save 2: a0=2")
 
-	assert.ErrorContains(t, s.Tell(s.now, Report{TaskState: TaskState{Operator: "x"}}), `unknown operator "x"`)
-	assert.Error(t, s.Tell(s.now, Report{TaskState: TaskState{Operator: "a", Finished: true, InFlight: map[string]Blob{"in": {}}}}))
+	assert.ErrorContains(t, s.Tell(s.now, Report{Operator: "x"}), `unknown operator "x"`)
+	assert.Error(t, s.Tell(s.now, Report{Operator: "a", Finished: true, InFlight: map[string]Blob{"in": {}}}))
 	_, err := s.Begin(0, 2)
 	assert.True(t, restart.IsPermanent(err))
 	assert.Zero(t, s.Stats().Failed)
@@ -316,7 +316,7 @@ func TestCleanStopLeavesNothingInFlight(t *testing.T) {
 		s.Cancel(1, 1)
 		s.Suspend()
 		id := s.Request()
-		s.tell("a0", Report{TaskState: TaskState{Barrier: 1, InFlight: map[string]Blob{"in": {Data: []byte("x")}}}})
+		s.tell("a0", Report{Barrier: 1, InFlight: map[string]Blob{"in": {Data: []byte("x")}}})
 		s.expect("trigger 2: a0", "save 1: a0=1 a1=")
 		_, err := NewTracker(chain(t, "a3"), DefaultConfig(), s.latest)
 		assert.ErrorIs(t, err, ErrMismatch)

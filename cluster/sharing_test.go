@@ -41,7 +41,7 @@ func TestRegionKeepsItsMemoryOverARestart(t *testing.T) {
 		graph, err := b.Build()
 		require.NoError(t, err)
 		return dataflow.New(graph, dataflow.Operators{"hoard": source("stuck"), "a": source("b"),
-			"stuck": dataflow.Stateless(func(ctx context.Context, t *dataflow.Task) error { <-ctx.Done(); return ctx.Err() }),
+			"stuck": dataflow.Stateless(func(ctx context.Context, _ *dataflow.Task) error { <-ctx.Done(); return ctx.Err() }),
 			"b": dataflow.Stateless(func(ctx context.Context, t *dataflow.Task) error {
 				if t.Attempt == 1 {
 					return errors.New("once")

@@ -114,7 +114,7 @@ func (g *Gate) apply(actions []align.Action, overtaken []byte) {
 			g.endSnapshot(action.ID, nil)
 		case align.Abort:
 			g.endSnapshot(action.ID, ErrAborted)
-			b.notices.Push(notice{Barrier: Barrier{ID: action.ID}})
+			b.notices.Push(notice{ID: action.ID})
 		case align.CopyUnread:
 			copying = true
 			g.copy(in, in.begunRecord())

@@ -59,7 +59,7 @@ func TestPartRunsItsOwnTasksAndObeysItsOwnOrders(t *testing.T) {
 			return nil
 		})
 		assert.Equal(t, []string{"set up", "task 1"}, reports())
-		p.Obey(recovery.Answer{Kind: recovery.Cancel, PartID: recovery.PartID{Attempt: 3, Worker: 2}, Cause: &recovery.Fault{Err: errors.New("old")}})
+		p.Obey(recovery.Answer{Kind: recovery.Cancel, Attempt: 3, Worker: 2, Cause: &recovery.Fault{Err: errors.New("old")}})
 		assert.Empty(t, reports())
 		for range 2 {
 			p.Obey(recovery.Answer{Kind: recovery.Proceed, PartID: id, Task: 2})

@@ -140,7 +140,7 @@ func (s *script) finish(parts string) {
 
 func (s *script) remove(w recovery.Worker, kind recovery.ReportKind) {
 	s.workers = slices.DeleteFunc(s.workers, func(other recovery.Worker) bool { return other == w })
-	s.tell(recovery.Report{Kind: kind, PartID: recovery.PartID{Worker: w}, Fault: fault(errGone)})
+	s.tell(recovery.Report{Kind: kind, Worker: w, Fault: fault(errGone)})
 }
 
 func (s *script) join(w recovery.Worker) {
