@@ -27,6 +27,7 @@ type batch struct {
 
 	bytes     int64
 	room      int64 // for data
+	most      int64 // to write at a time
 	lastPiece int64
 	final     bool  // write nothing after it
 	err       error // a speaker found the peer at fault

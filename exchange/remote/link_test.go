@@ -237,7 +237,7 @@ func smallThingsAmongBulk(t *testing.T, path xt.Path) {
 		time.Sleep(settling)
 		for _, twoWay := range []bool{false, true} {
 			if twoWay && path != narrowPath {
-				break // on a long path, bulk in both directions gets only three quarters of the rate
+				break // on a long path, bulk in both directions can add a little more than 50 ms
 			} else if twoWay {
 				reverse := r.busyChannel(r.to, r.from)
 				time.Sleep(settling)
@@ -342,7 +342,7 @@ func TestFinishedWritersBacklogDoesNotHoldUpAnUnalignedCheckpoint(t *testing.T) 
 }
 
 func TestTimeToConsumeIsRightWhenTheNetworkIsTheLimit(t *testing.T) {
-	for _, rate := range []int{250_000, 1_000_000} {
+	for _, rate := range []int{50_000, 100_000, 250_000, 1_000_000} {
 		t.Run(fmt.Sprint(rate), func(t *testing.T) {
 			path := xt.Path{Rate: rate, RoundTrip: 10 * time.Millisecond, Buffer: socketBuffer}
 			overPath(t, path, remote.DefaultConfig(), func(t *testing.T, r *route) {

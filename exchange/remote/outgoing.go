@@ -144,6 +144,12 @@ func (out *outgoing) serve(b *batch, pieces int) {
 	}
 	progress := &out.grant.Progress
 	held := (progress.Restored > 0 || !progress.Started) && q.MustHold()
+	// On a slow link a whole segment would hold up all that is behind it. Without
+	// exclusive buffers, though, each piece costs a credit.
+	pieceSize := out.conn.segmentSize
+	if out.grant.Terms.Exclusive > 0 {
+		pieceSize = int(min(int64(pieceSize), b.most))
+	}
 	for item := new(channel.Item); ; {
 		if !b.hasRoom() {
 			out.Ready()
@@ -153,7 +159,7 @@ func (out *outgoing) serve(b *batch, pieces int) {
 		if pieces > 0 && b.takesData() && !held && out.credit.CanSend() {
 			want = channel.Segments
 		}
-		switch q.Take(want, item); {
+		switch q.TakeAbout(pieceSize, want, item); {
 		case !item.IsZero():
 			pieces--
 			out.addData(b, q, &item.Piece)

@@ -67,7 +67,7 @@ func (c *Conn) send() error {
 // link takes. It returns the most to give the net.Conn at a time.
 func (c *Conn) gather(b *batch) (chunk int) {
 	room, most := c.pacer.room()
-	b.room = min(room, most, batchBytes)
+	b.room, b.most = min(room, most, batchBytes), most
 	for b.hasRoom() {
 		next, ok := c.speakers.Pop()
 		if !ok {

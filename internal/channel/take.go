@@ -57,7 +57,13 @@ const (
 )
 
 // Take fills in the next item. After a piece, the consumer must come back without being asked.
-func (q *Queue) Take(want Want, item *Item) {
+func (q *Queue) Take(want Want, item *Item) { q.TakeAbout(q.segmentSize, want, item) }
+
+// TakeAbout is Take that ends a piece of a segment with the fragment that brings it to so many bytes.
+func (q *Queue) TakeAbout(bytes int, want Want, item *Item) {
+	if want == NoData {
+		bytes = 0
+	}
 	*item = Item{}
 	q.mu.Lock()
 	q.told = false
@@ -66,7 +72,7 @@ func (q *Queue) Take(want Want, item *Item) {
 	case q.err != nil || q.urgent > 0:
 		q.unlockAndTakeUrgent(item)
 		return
-	case q.takeSegment(&item.Piece, want != NoData):
+	case q.takeSegment(&item.Piece, bytes):
 	case len(q.queued) > 0 && q.queued[0].offset == q.taken:
 		q.unlockAndTakeMarker(item)
 		return
@@ -81,7 +87,7 @@ func (q *Queue) Take(want Want, item *Item) {
 	}
 }
 
-func (q *Queue) takeSegment(piece *Piece, withData bool) bool {
+func (q *Queue) takeSegment(piece *Piece, enough int) bool {
 	if q.next == q.entries.Len() {
 		return false
 	}
@@ -94,8 +100,12 @@ func (q *Queue) takeSegment(piece *Piece, withData bool) bool {
 	if isOpen || len(q.queued) > 0 {
 		to = q.readyIn(e, isOpen)
 	}
+	ready := to
+	if to-from > enough {
+		to = from + fragmentsFor(e.data[from:to], enough)
+	}
 	last := !isOpen && to == e.size
-	if from == to && !last || from < to && !withData {
+	if from == to && !last {
 		return false
 	}
 	piece.Data, piece.Size, piece.IsBare, piece.Last, piece.Spans = e.data[from:to], to-from, false, last, 0
@@ -105,10 +115,22 @@ func (q *Queue) takeSegment(piece *Piece, withData bool) bool {
 	}
 	if last {
 		q.next++
-	} else if isOpen && len(q.queued) == 0 {
+	} else if isOpen && len(q.queued) == 0 && to == ready {
 		q.open.flushed = false
 	}
 	return true
+}
+
+// fragmentsFor returns the length of the fewest fragments that have so many bytes.
+func fragmentsFor(data []byte, bytes int) (length int) {
+	for length < bytes {
+		payload, _, err := CutFragment(data[length:])
+		if err != nil {
+			return len(data) // for the reader to refuse
+		}
+		length += HeaderSize + len(payload)
+	}
+	return length
 }
 
 // readyIn returns how far into a segment the consumer may go.
@@ -191,7 +213,7 @@ func (q *Queue) Advance(turn Turn, next *Piece) (again bool) {
 		q.pop(&freed)
 	}
 	eased := q.review()
-	again = next == nil || q.err != nil || q.urgent > 0 || q.takeSegment(next, true) ||
+	again = next == nil || q.err != nil || q.urgent > 0 || q.takeSegment(next, q.segmentSize) ||
 		q.ended || len(q.queued) > 0 || q.next < q.entries.Len() && q.entries.At(q.next).large != nil
 	q.told = again
 	q.mu.Unlock()

@@ -99,6 +99,13 @@ func TestPacerFollowsAChangeOfItsPath(t *testing.T) {
 	}
 }
 
+func TestSlowClockAtThePeerHidesNoQueue(t *testing.T) {
+	l := newLink(t, 10_000_000, 40*time.Millisecond)
+	l.clock = func(now time.Duration) time.Duration { return now - now/1000 }
+	_, queue := l.run(10 * time.Minute)
+	assert.Less(t, queue, 150*time.Millisecond)
+}
+
 func TestPongMustConfirmWhatWasSent(t *testing.T) {
 	p := New()
 	p.Send(100, 0)
