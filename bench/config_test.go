@@ -57,6 +57,10 @@ func BenchmarkConfigRefusal(b *testing.B) {
 	for i := 1; i < 50; i++ {
 		bomb = fmt.Appendf(bomb, "a%d: &a%[1]d {x: *a%d, y: *a%[2]d}\n", i, i-1)
 	}
+	var misplaced []byte
+	for i := range 15000 {
+		misplaced = fmt.Appendf(misplaced, "job%d.restart-strategy.type: none\n", i)
+	}
 	for _, c := range []struct {
 		name string
 		text []byte
@@ -65,7 +69,7 @@ func BenchmarkConfigRefusal(b *testing.B) {
 		{"alias-bomb", bomb},
 		{"padded-alias-bomb", append(bytes.Repeat([]byte("# padding\n"), 100000), bomb...)},
 		{"deep", bytes.Repeat([]byte("["), config.MaxFileSize)},
-		{"every-key-unknown", bytes.ReplaceAll(configFile(15000), []byte("taskmanager.metrics"), []byte("restart-strategy"))},
+		{"every-key-misplaced", misplaced},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			b.ReportAllocs()
