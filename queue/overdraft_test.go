@@ -33,7 +33,7 @@ func TestAStuckQueueTakesOneRecordBeyondTheBudget(t *testing.T) {
 		jam(t, open, budget)
 		began, size := time.Now(), q.MaxRecordSize()
 		require.NoError(t, q.Put(t.Context(), record(1, size)))
-		assert.Equal(t, 100*time.Millisecond, time.Since(began))
+		assert.Equal(t, 200*time.Millisecond, time.Since(began))
 		assert.Equal(t, []int64{headroom, headroom}, []int64{q.Stats().Overdrawn, budget.Stats().Charged})
 
 		d := mustTake(t, q)

@@ -32,7 +32,7 @@ func (s *stall) tick(ahead int, held int64, waits bool) {
 		s.still = 0
 	}
 	s.ahead, s.held = ahead, min(held, s.held)
-	patience := time.Duration(ahead+1) * stallTime
+	patience := time.Duration(ahead+2) * stallTime // one more, as a tick can meet an order just before or after its place in line
 	if s.held > 0 || !waits {
 		patience += holdTime
 	}
