@@ -7,7 +7,7 @@ require (
 	github.com/cenkalti/backoff/v5 v5.0.3
 	github.com/hashicorp/yamux v0.1.2
 	github.com/jackc/puddle/v2 v2.2.4
-	github.com/headrace/headrace v0.0.0-20270109092417-55fe70f70038
+	github.com/headrace/headrace v0.0.0-20270109095802-acc022140721
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.6
 	github.com/twmb/franz-go/pkg/kmsg v1.15.3

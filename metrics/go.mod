@@ -5,7 +5,7 @@ go 1.27.0
 require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/common v0.75.0
-	github.com/headrace/headrace v0.0.0-20270109092417-55fe70f70038
+	github.com/headrace/headrace v0.0.0-20270109095802-acc022140721
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0

@@ -4,7 +4,7 @@ go 1.27.0
 
 require (
 	github.com/redpanda-data/benthos/v4 v4.60.0
-	github.com/headrace/headrace v0.0.0-20270109092417-55fe70f70038
+	github.com/headrace/headrace v0.0.0-20270109095802-acc022140721
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel/trace v1.37.0
 )

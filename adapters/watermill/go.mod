@@ -4,7 +4,7 @@ go 1.27.0
 
 require (
 	github.com/ThreeDotsLabs/watermill v1.5.1
-	github.com/headrace/headrace v0.0.0-20270109092417-55fe70f70038
+	github.com/headrace/headrace v0.0.0-20270109095802-acc022140721
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sync v0.25.0
 )

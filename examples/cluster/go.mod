@@ -3,8 +3,8 @@ module github.com/headrace/headrace/examples/cluster
 go 1.27.0
 
 require (
-	github.com/headrace/headrace v0.0.0-20270109092417-55fe70f70038
-	github.com/headrace/headrace/cluster v0.0.0-20270109092417-55fe70f70038
+	github.com/headrace/headrace v0.0.0-20270109095802-acc022140721
+	github.com/headrace/headrace/cluster v0.0.0-20270109095802-acc022140721
 	github.com/stretchr/testify v1.12.1
 	go.etcd.io/etcd/client/v3 v3.7.5
 	go.etcd.io/etcd/server/v3 v3.7.5

@@ -7,8 +7,8 @@ require (
 	github.com/nats-io/nats.go v1.56.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/common v0.75.0
-	github.com/headrace/headrace v0.0.0-20270109092417-55fe70f70038
-	github.com/headrace/headrace/metrics v0.0.0-20270109092417-55fe70f70038
+	github.com/headrace/headrace v0.0.0-20270109095802-acc022140721
+	github.com/headrace/headrace/metrics v0.0.0-20270109095802-acc022140721
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sync v0.25.0
 )
